@@ -1,0 +1,33 @@
+"""Turns a trained network into the ONNX that serves it."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+def to_onnx(
+    module: nn.Module,
+    inputs: Mapping[str, tuple[Tensor, Sequence[str]]],
+    outputs: Sequence[str],
+) -> bytes:
+    """`inputs` maps each name to an example and to the names of its leading, variable axes.
+
+    Uses the TorchScript exporter: it keeps an LSTM as one ONNX operator of any length, and
+    writes no source paths into the graph.
+    """
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            module.eval(),
+            tuple(example for example, _ in inputs.values()),
+            buffer,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={name: dict(enumerate(axes)) for name, (_, axes) in inputs.items()},
+            opset_version=18,
+            dynamo=False,
+        )
+    return buffer.getvalue()

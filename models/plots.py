@@ -1,0 +1,31 @@
+"""PNG plots in one style. Needs matplotlib, from the `train` extra."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+_STYLE = {
+    "axes.grid": True,
+    "grid.alpha": 0.3,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a label may be a user's text
+}
+
+
+@contextmanager
+def figure(path: Path, title: str, panels: int = 1) -> Iterator[list[Axes]]:
+    """Panels side by side, saved to `path` when the block ends."""
+    with rc_context(_STYLE):  # type: ignore[arg-type]
+        drawing = Figure(figsize=(1.5 + 4.5 * panels, 4.2), layout="constrained")
+        drawing.suptitle(title)
+        yield list(drawing.subplots(1, panels, squeeze=False)[0])
+        path.parent.mkdir(parents=True, exist_ok=True)
+        drawing.savefig(path, dpi=100, metadata={"Software": None})
+    print(f"Wrote {path}", file=sys.stderr)

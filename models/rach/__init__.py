@@ -1,0 +1,1 @@
+"""Forecasts of a cell's random-access traffic, and warnings of congestion."""

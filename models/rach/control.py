@@ -1,0 +1,99 @@
+"""Simulated cells in closed loop, and the controllers that bar them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.errors import InputError
+from models.rach import layout
+from models.rach.barring import BARRING_TIME_S, advise
+from models.rach.predictor import FreshSlots, Predictor
+from models.rach.simulator import Cell, Counts, Simulator
+from models.rach.streams import UPDATE_SLOTS
+
+
+class ControlledCells:
+    """Cells that report every 100 slots, and whose barring changes `delay_s` after a decision."""
+
+    barring_time_s = BARRING_TIME_S
+
+    def __init__(self, cells: Sequence[Cell], seed: int, delay_s: float) -> None:
+        if len({cell.slot_ms for cell in cells}) > 1:
+            raise InputError("closed-loop control needs a scenario whose cells share a slot length")
+        self.simulator = Simulator(cells, seed)
+        self._delay_slots = round(delay_s * 1000 / cells[0].slot_ms)
+        self.delay_s = delay_s
+        self.in_force = np.ones(len(cells))  # mean pass probability over the last update
+        self.announced = np.ones(len(cells))  # the last decision, which may not act yet
+        self.changes = 0
+
+    def step(self) -> Counts:
+        counts = self.simulator.step(UPDATE_SLOTS)
+        self.in_force = counts.pass_percent.mean(axis=1) / 100
+        return counts
+
+    def announce(self, pass_probability: NDArray[np.float64]) -> None:
+        self.changes += int(np.count_nonzero(pass_probability != self.announced))
+        self.announced = pass_probability
+        self.simulator.announce(pass_probability, self.barring_time_s, self._delay_slots)
+
+
+# From the last update's counts to each cell's next pass probability.
+Controller = Callable[[Counts, ControlledCells], NDArray[np.float64]]
+
+
+def no_control(counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
+    return np.ones(len(cells.in_force))
+
+
+@dataclass(frozen=True)
+class Reactive:
+    """Bar at a fixed factor from one occupancy up, and release below another.
+
+    The defaults are the best on the reference cell at a delay of 1.5 s; see docs/results.md.
+    """
+
+    bar_above: float = 0.55
+    release_below: float = 0.55
+    pass_probability: float = 0.8
+
+    def __call__(self, counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
+        occupied = (counts.succeeded + counts.collided).mean(axis=1) / cells.simulator.preambles
+        threshold = np.where(cells.announced < 1, self.release_below, self.bar_above)
+        return np.where(occupied > threshold, self.pass_probability, 1)
+
+
+class ForecastControl:
+    """The service's advice, without the service."""
+
+    def __init__(self, predictor: Predictor, cells: int) -> None:
+        self._predictor = predictor
+        self._states = predictor.blank(cells)
+
+    def __call__(self, counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
+        preambles, slot_ms = cells.simulator.preambles, cells.simulator.slot_ms
+        description = layout.describe(
+            preambles, slot_ms, True, 1, cells.in_force, cells.barring_time_s
+        )
+        occupied = counts.succeeded + counts.collided
+        fresh = FreshSlots.of_equal_length(occupied, counts.collided, preambles, description)
+        self._states, forecast = self._predictor.update(self._states, fresh)
+        return advise(forecast.log_demand, cells.in_force, cells.delay_s)
+
+
+def run(cells: ControlledCells, controller: Controller, slots: int) -> ControlledCells:
+    while cells.simulator.now < slots:
+        cells.announce(controller(cells.step(), cells))
+    return cells
+
+
+def outcome_columns(cells: ControlledCells) -> dict[str, float]:
+    simulator, outcome = cells.simulator, cells.simulator.outcome()
+    cell_minutes = simulator.now * simulator.slot_ms.sum() / 60_000
+    return {
+        "dropped_percent": 100 * outcome.dropped_share,
+        "mean_delay_s": outcome.mean_delay_s,
+        "changes_per_minute": cells.changes / cell_minutes,
+    }

@@ -1,0 +1,101 @@
+"""The network's knots, read out as counts, intervals and congestion at any horizon."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.rach.layout import KNOTS, MAX_HORIZON_SLOTS, STEP_SLOTS, interpolation
+
+SERIES = ("succeeded", "collided", "occupied")
+FLAG_PROBABILITY = 0.5
+
+_KNOT_SLOTS = np.arange(KNOTS) * STEP_SLOTS
+_TO_SLOTS = interpolation(_KNOT_SLOTS, np.arange(MAX_HORIZON_SLOTS) + 0.5)
+_TO_MEANS = (
+    _TO_SLOTS.cumsum(axis=1) / np.arange(1, MAX_HORIZON_SLOTS + 1, dtype=np.float32)
+).T.copy()
+# Congestion knot k covers the first 25 k slots; knot 0, the very first.
+_TO_HORIZONS = interpolation(np.maximum(_KNOT_SLOTS, 1), np.arange(MAX_HORIZON_SLOTS) + 1)
+_ROUNDING_ROOM = 0.002  # so that rounded series still sum to at most the preambles
+
+
+@lru_cache(maxsize=256)
+def _to_values(horizon_slots: int, resolution_slots: int) -> tuple[NDArray[np.float32], ...]:
+    """The [KNOTS, values] matrix of each value's mean, and the slots in each value."""
+    starts = np.arange(0, horizon_slots, resolution_slots)
+    slots = np.diff(starts, append=horizon_slots).astype(np.float32)
+    sums = np.add.reduceat(_TO_SLOTS[:, :horizon_slots], starts, axis=1)
+    return np.asarray(sums / slots, np.float32), slots
+
+
+def mean_share(knots: NDArray[np.float32], slots: NDArray[np.int64]) -> NDArray[np.float32]:
+    """Mean of each row of `knots` [cells, KNOTS] over its first `slots` [cells] slots."""
+    means: NDArray[np.float32] = np.vecdot(knots, _TO_MEANS.take(slots - 1, axis=0, mode="clip"))
+    return means
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    preambles: NDArray[np.int64]  # [cells]
+    shares: NDArray[np.float32]  # [cells, SERIES, KNOTS]
+    congested_by: NDArray[np.float32]  # [cells, KNOTS]: probability of congestion up to the knot
+    correlation: NDArray[np.float32]  # [cells, SERIES, KNOTS]: beta-binomial overdispersion
+    log_demand: NDArray[np.float32]  # [cells, 2, DEMAND_WINDOWS], for `barring.advise`
+
+    def of(self, rows: list[int]) -> "Forecast":
+        arrays = self.shares, self.congested_by, self.correlation, self.log_demand
+        return Forecast(self.preambles[rows], *(array[rows] for array in arrays))
+
+    def counts(self, horizon_slots: int, resolution_slots: int = 1) -> NDArray[np.float32]:
+        """Expected counts a slot, to three decimals: [cells, SERIES, values]."""
+        matrix, _ = _to_values(horizon_slots, resolution_slots)
+        knots = self.shares * (self.preambles - _ROUNDING_ROOM).astype(np.float32)[:, None, None]
+        counts = knots.reshape(-1, KNOTS) @ matrix
+        return counts.round(3, out=counts).reshape(len(knots), len(SERIES), -1)
+
+    def congestion(self, horizon_slots: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """Probability of a congested slot in the horizon, and the slot where it passes one half."""
+        by_slot = self.congested_by @ _TO_HORIZONS[:, :horizon_slots]
+        probability = np.minimum(by_slot[:, -1].astype(np.float64).round(6), 1)
+        return probability, (by_slot >= FLAG_PROBABILITY - 1e-6).argmax(axis=1)
+
+    def interval(
+        self, coverage: float, horizon_slots: int, resolution_slots: int = 1
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Lower and upper bounds of the raw counts, each shaped like `counts`.
+
+        A slot's count is beta-binomial: preambles are used independently, at an uncertain rate.
+        For a mean over several slots the bounds close in as its standard deviation does.
+        """
+        matrix, slots = _to_values(horizon_slots, resolution_slots)
+        below = self._distribution().cumsum(axis=-1)
+        tail = (1 - coverage) / 2
+        preambles = self.preambles[:, None, None]
+        lower, upper = (
+            np.minimum((below < level).sum(axis=-1), preambles).astype(np.float32) @ matrix
+            for level in (tail, 1 - tail)
+        )
+        mean = self.counts(horizon_slots, resolution_slots)
+        if resolution_slots == 1:
+            lower, upper = lower.round(), upper.round()
+        else:
+            correlation = self.correlation @ matrix
+            of_rate = correlation * preambles.astype(np.float32)
+            shrink = np.sqrt((of_rate + (1 - correlation) / slots) / (of_rate + 1 - correlation))
+            lower, upper = ((mean + (bound - mean) * shrink).round(3) for bound in (lower, upper))
+        return np.minimum(lower, mean), np.maximum(upper, mean)
+
+    def _distribution(self) -> NDArray[np.float64]:
+        """Probability of each count: [cells, SERIES, KNOTS, most preambles + 1]."""
+        share = self.shares.astype(np.float64).clip(1e-6, 1 - 1e-6)[..., None]
+        total = 1 / self.correlation[..., None] - 1
+        count = np.arange(self.preambles.max())
+        left = np.maximum(self.preambles[:, None, None, None] - count, 0)
+        # Each probability over the one before; float64 holds the product for 64 preambles.
+        ratio = (count + share * total) / (np.maximum(left - 1, 0) + (1 - share) * total)
+        ratio *= left / (count + 1)
+        weights = np.concatenate([np.ones_like(share), ratio], axis=-1).cumprod(axis=-1)
+        normalised: NDArray[np.float64] = weights / weights.sum(axis=-1, keepdims=True)
+        return normalised

@@ -1,0 +1,128 @@
+"""Trains the network on simulated cells, and exports it."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from models.export import to_onnx
+from models.folder import ModelFolder, pack_arrays
+from models.rach.examples import TAIL_SLOTS, WINDOW_SLOTS, windows
+from models.rach.layout import CHANNELS
+from models.rach.losses import loss
+from models.rach.network import Head, Network
+from models.rach.streams import Streams, simulate
+
+# Scenario, whether controllers bar it, and its share of the training cells.
+MIX = (
+    ("reference", False, 0.32),
+    ("reference", True, 0.13),
+    ("near-reference", False, 0.06),
+    ("near-reference", True, 0.03),
+    ("bursty", False, 0.10),
+    ("idle", False, 0.03),
+    ("steady", False, 0.06),
+    ("few-preambles", False, 0.03),
+    ("long-backoff", False, 0.04),
+    ("other-slot-length", False, 0.04),
+    ("grant-limited", False, 0.04),
+    ("grant-limited", True, 0.03),
+    ("random", True, 0.09),
+)
+_STREAM_SLOTS = 8 * WINDOW_SLOTS + TAIL_SLOTS
+_FIRST_SEED = 2**32  # beyond any seed that `simulate` or `backtest` accepts
+_BATCH_CELLS = 32
+_LEARNING_RATE = 4e-3
+_WARM_UP_STEPS = 100
+
+
+def training_streams(cells: int, seed: int) -> Streams:
+    runs = []
+    for scenario, barred, share in MIX:
+        count = round(cells * share)
+        most = 100 if barred else 250  # each barred run has a delay of its own
+        runs += [(scenario, min(most, count - done), barred) for done in range(0, count, most)]
+    first_seed = _FIRST_SEED * (seed + 1)
+    return Streams.stack(
+        [
+            simulate(scenario, count, _STREAM_SLOTS, first_seed + index, barred)
+            for index, (scenario, count, barred) in enumerate(tqdm(runs, "simulating", unit="run"))
+        ]
+    )
+
+
+def fit(network: Network, streams: Streams, steps: int, seed: int) -> None:
+    """Truncated backpropagation, with each stream's state carried from window to window."""
+    matrices = [p for p in network.parameters() if p.ndim == 2]
+    biases = [p for p in network.parameters() if p.ndim != 2]
+    optimisers = (
+        torch.optim.Muon(matrices, _LEARNING_RATE, 0.02, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(biases, _LEARNING_RATE, weight_decay=0),
+    )
+
+    def pace(step: int) -> float:
+        return min((step + 1) / _WARM_UP_STEPS, 1, (steps - step) / (0.8 * steps))
+
+    schedules = [torch.optim.lr_scheduler.LambdaLR(each, pace) for each in optimisers]
+    batches = windows(streams, _BATCH_CELLS, np.random.default_rng(seed))
+    cell = torch.arange(_BATCH_CELLS)[:, None]
+    state = torch.zeros(_BATCH_CELLS, 4 * network.width)
+    for _ in tqdm(range(steps), "training", unit="step", mininterval=1):
+        window, keep = next(batches)
+        before = state.detach() * keep
+        hidden, state = network.encoder.unroll(window.steps, before)
+        hidden = torch.cat([before[None, :, : 2 * network.width], hidden])
+        seen = hidden[window.steps_seen.long(), cell]
+        outputs = network.head(seen.flatten(0, 1), window.leftover.flatten(0, 1))
+        # A cell state that only ever grows would fail after hours of running.
+        drift = (state.abs() - 8).relu().square().mean()
+        network.zero_grad()
+        torch.autograd.backward(loss(outputs, window) + 0.01 * drift)
+        nn.utils.clip_grad_norm_(network.parameters(), 1)
+        for optimiser, schedule in zip(optimisers, schedules, strict=True):
+            optimiser.step()
+            schedule.step()
+
+
+class _ServedHead(nn.Module):
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, state: Tensor, leftover: Tensor) -> tuple[Tensor, ...]:
+        out = self.head(state.chunk(2, dim=-1)[0], leftover)
+        congested_by = 1 - torch.exp(-nn.functional.softplus(out.hazard_logits).cumsum(-1))
+        return out.shares, congested_by, out.correlation, out.log_demand
+
+
+def export(network: Network, command: str, seed: int) -> ModelFolder:
+    """Two graphs, because a read, or an update shorter than a step, runs only the head."""
+    state = torch.zeros(2, 4 * network.width), ["cells"]
+    steps = torch.ones(3, 2, CHANNELS), ["steps", "cells"]
+    files = {
+        "encoder.onnx": to_onnx(network.encoder, {"steps": steps, "state": state}, ["next_state"]),
+        "head.onnx": to_onnx(
+            _ServedHead(network.head),
+            {"state": state, "leftover": (torch.ones(2, CHANNELS), ["cells"])},
+            ["shares", "congested_by", "correlation", "log_demand"],
+        ),
+        "weights.npz": pack_arrays({k: v.numpy() for k, v in network.state_dict().items()}),
+    }
+    return ModelFolder.new("rach", files, command, seed, {"width": network.width})
+
+
+def load_network(folder: ModelFolder) -> Network:
+    network = Network(folder.card.settings["width"])
+    arrays = folder.arrays("weights.npz")
+    network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    return network.eval()
+
+
+def train(cells: int, steps: int, width: int, seed: int) -> ModelFolder:
+    torch.manual_seed(seed)
+    torch.set_num_threads(1)  # a second thread gains little at this size
+    torch.set_flush_denormal(True)
+    network = Network(width)
+    fit(network, training_streams(cells, seed), steps, seed)
+    command = f"slotcast rach train --cells {cells} --steps {steps} --width {width} --seed {seed}"
+    return export(network, command, seed)

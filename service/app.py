@@ -1,0 +1,67 @@
+"""Puts the subjects' routes together into one application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from service import operations
+from service.errors import ApiError, ErrorResponse, internal_error, invalid
+from service.http.bodies import error_response
+from service.http.gateway import OPEN_PATHS, Gateway
+from service.rach import routes as rach
+from service.runtime import Runtime
+
+ROUTERS = (
+    rach.router,
+    operations.router,
+)
+_REFUSAL = {"model": ErrorResponse, "description": "Refused; nothing has changed."}
+
+
+async def _as_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, ApiError):
+        return error_response(error)
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        return error_response(invalid({**problem, "loc": problem["loc"][1:]}))
+    if isinstance(error, HTTPException):
+        code = "method_not_allowed" if error.status_code == 405 else "not_found"
+        message = f"no {request.method} route at this path; /docs lists the routes"
+        return error_response(ApiError(code, message), error.headers)
+    return error_response(internal_error())
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds the key, which the gateway checks before FastAPI sees a request."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for path, methods in document["paths"].items():
+            for operation in methods.values():
+                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}, {}]
+        return document
+
+
+def create_app(runtime: Runtime) -> Gateway:
+    """The ASGI app. Serve it inside `runtime.running()`."""
+    app = _App(
+        title="slotcast",
+        summary="Real-time predictions for cellular IoT.",
+        version=version("slotcast"),
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": _REFUSAL, "503": _REFUSAL},
+        exception_handlers=dict.fromkeys(
+            (ApiError, RequestValidationError, HTTPException, Exception), _as_error
+        ),
+    )
+    routes = []
+    for build in ROUTERS:
+        router = build(runtime)
+        app.include_router(router)
+        routes += [route for route in router.routes if isinstance(route, APIRoute)]
+    return Gateway(app, routes, runtime)

@@ -1,0 +1,1 @@
+"""The RACH forecast: its schemas, per-cell state, routes and metrics."""

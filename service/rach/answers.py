@@ -1,0 +1,69 @@
+"""A batch of forecasts as the parts of their answers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.rach.barring import BARRING_TIME_S, advise
+from models.rach.forecast import FLAG_PROBABILITY, SERIES, Forecast
+from service.rach.cell import Options
+
+Parts = tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]  # forecast, congestion, advice
+
+
+def row_bytes(rows: NDArray[np.float32]) -> list[bytes]:
+    """Each row's bytes. Viewed as one opaque item, a row converts without a Python call."""
+    items: list[bytes] = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
+    return items
+
+
+def render(forecast: Forecast, options: Sequence[Options], packed: Sequence[bool]) -> list[Parts]:
+    """Cells that ask for the same shape of answer are worked out together."""
+    groups = defaultdict(list)
+    for row, o in enumerate(options):
+        delay_s = o.barring and o.barring[2]
+        shape = o.horizon_slots, o.resolution_slots, o.coverage, o.split_known, delay_s, packed[row]
+        groups[shape].append(row)
+    if len(groups) == 1:
+        return _render_alike(forecast, options, packed[0])
+    parts: dict[int, Parts] = {}
+    for rows in groups.values():
+        alike = _render_alike(forecast.of(rows), [options[row] for row in rows], packed[rows[0]])
+        parts.update(zip(rows, alike, strict=True))
+    return [parts[row] for row in range(len(options))]
+
+
+def _render_alike(forecast: Forecast, options: Sequence[Options], packed: bool) -> list[Parts]:
+    shape = options[0]
+    horizon = shape.horizon_slots
+    arrays = {"": forecast.counts(horizon, shape.resolution_slots)}
+    if shape.coverage:
+        bounds = forecast.interval(shape.coverage, horizon, shape.resolution_slots)
+        arrays["_lower"], arrays["_upper"] = bounds
+    series: list[dict[str, Any]] = [{"start_slot": 0} for _ in options]
+    for suffix, array in arrays.items():
+        for index, name in enumerate(SERIES[:2] if shape.split_known else SERIES):
+            key, rows = name + suffix, array[:, index]
+            for each, value in zip(series, row_bytes(rows) if packed else rows, strict=True):
+                each[key] = value
+
+    probabilities, starts = forecast.congestion(horizon)
+    congestion = [
+        {
+            "flag": (flag := probability >= FLAG_PROBABILITY),
+            "probability": probability,
+            "horizon_slots": horizon,
+            "starts_in_slots": start if flag else None,
+        }
+        for probability, start in zip(probabilities.tolist(), starts.tolist(), strict=True)
+    ]
+
+    advice: list[dict[str, Any] | None] = [None] * len(options)
+    if shape.barring:
+        in_force = [o.barring[0] for o in options if o.barring]
+        factors = advise(forecast.log_demand, in_force, shape.barring[2]).tolist()
+        advice = [{"pass_probability": factor, "time_s": BARRING_TIME_S} for factor in factors]
+    return list(zip(series, congestion, advice, strict=True))

@@ -1,0 +1,260 @@
+"""Runs a subject's requests against cached states, and commits the results to the store.
+
+The store is the truth. Each answer is computed from memory and then confirmed by a conditional
+commit; if the store holds another token, its record is adopted and the answer computed again.
+"""
+
+import itertools
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+from service.errors import ApiError, overloaded, store_away
+from service.state import envelope
+from service.state.cache import Cache, Entry
+from service.state.link import StoreLink
+from service.state.metrics import StateMetrics
+from service.state.rounds import ROUND_COST, Rounds
+from service.state.store import StoreAwayError, Write
+from service.state.subject import Subject
+
+State = TypeVar("State")
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 16
+
+
+class _Chore(Enum):
+    DELETE = auto()
+    SYNC = auto()  # bring memory and the store into line
+
+
+class Engine(Generic[State, Request, Answer]):
+    def __init__(
+        self,
+        subject: Subject[State, Request, Answer],
+        link: StoreLink,
+        metrics: StateMetrics,
+        max_streams: int,
+        cache_streams: int,
+    ) -> None:
+        self._subject, self._link, self._store = subject, link, link.store
+        self._max_streams = max_streams
+        self._streams = 0
+        self._cache: Cache[State] = Cache(cache_streams)
+        self._rounds = Rounds(self._run_round)
+        self._write_numbers = itertools.count()
+        self._unaudited: list[str] = []
+        self._metrics = metrics.of(subject.name, self._cache, lambda: self._streams)
+
+    async def run(
+        self, keys: Sequence[str], requests: Sequence[Request]
+    ) -> list[tuple[Answer | ApiError, bool]]:
+        """Each request's answer or refusal, and whether the store confirmed it (`durable`)."""
+        costs = [self._subject.cost(request) for request in requests]
+        return await self._rounds.submit(keys, requests, costs)
+
+    async def run_one(self, key: str, request: Request) -> tuple[Answer, bool]:
+        """As `run`, but a refusal is raised."""
+        costs = [self._subject.cost(request)]
+        [(answer, durable)] = await self._rounds.submit([key], [request], costs)
+        if isinstance(answer, ApiError):
+            # Without the store, "unknown" only means "not in this replica's memory".
+            raise store_away("looking it up") if answer.status == 404 and not durable else answer
+        return answer, durable
+
+    async def delete(self, key: str) -> None:
+        """Forget a stream on every replica."""
+        [(refusal, _)] = await self._rounds.submit([key], [_Chore.DELETE], [1])
+        if isinstance(refusal, ApiError):
+            raise refusal
+
+    async def page(self, after: str, limit: int) -> tuple[list[tuple[str, State]], str | None]:
+        """Stored streams of all replicas in key order, and the cursor of the next page."""
+        try:
+            records = await self._link.call(self._store.page, self._subject.name, after, limit + 1)
+        except StoreAwayError:
+            raise store_away("listing") from None
+        now = time.time()
+        opened = ((key, self._open(key, record)) for key, record in records[:limit])
+        states = [
+            (key, entry.state)
+            for key, entry in opened
+            if isinstance(entry, Entry) and entry.state is not None and entry.expires_at > now
+        ]
+        return states, records[limit - 1][0] if len(records) > limit else None
+
+    def written_here(self) -> Iterator[tuple[str, State]]:
+        """For metrics: the cached streams that this replica was the last to write."""
+        return self._cache.written_here(time.time())
+
+    async def write_back(self) -> None:
+        """Save what changed while the store was away."""
+        unsaved = list(self._cache.unsaved_keys)
+        for start in range(0, len(unsaved), ROUND_COST):
+            if self._link.up:
+                await self._sync(unsaved[start : start + ROUND_COST])
+
+    async def tidy(self) -> None:
+        """Expire and count stored streams, and check a slice of the cache against the store."""
+        self._streams = await self._link.call(self._store.sweep, self._subject.name)
+        self._unaudited = self._unaudited or list(self._cache.entries)
+        keys = self._unaudited[-ROUND_COST:]
+        del self._unaudited[-ROUND_COST:]
+        await self._sync(keys)
+
+    async def _sync(self, keys: list[str]) -> None:
+        await self._rounds.submit(keys, [_Chore.SYNC] * len(keys), [1] * len(keys))
+
+    async def _run_round(
+        self, keys: list[str], operations: list[Request | _Chore]
+    ) -> list[tuple[Answer | ApiError, bool]]:
+        cached = self._cache.entries
+        entries = [cached.get(key) or Entry() for key in keys]
+        results = await self._settle(keys, entries, operations, _ATTEMPTS)
+        self._cache.trim()
+        if type(operations[0]) is not _Chore:
+            self._metrics.round_size.observe(len(keys))
+        return results
+
+    async def _settle(
+        self,
+        keys: list[str],
+        entries: list[Entry[State]],
+        operations: list[Request | _Chore],
+        attempts: int,
+    ) -> list[tuple[Answer | ApiError, bool]]:
+        """Compute, commit, and go round again with the operations that met another record."""
+        now = time.time()
+        expires_at = now + self._subject.expiry_s
+        for entry in entries:
+            if entry.expires_at <= now:
+                entry.state, entry.unsaved = None, False
+        states, answers = self._compute(entries, operations)
+        writes = self._writes(keys, entries, states, expires_at)
+        try:
+            conflicts = await self._link.call(
+                self._store.commit, self._subject.name, writes, self._subject.expiry_s
+            )
+            durable = True
+        except StoreAwayError:
+            conflicts, durable = {}, False
+
+        again = []
+        for i, (key, _, record) in enumerate(writes):
+            entry, state = entries[i], states[i]
+            if i in conflicts:
+                resolved = self._resolve(key, entry, conflicts[i])
+                if isinstance(resolved, ApiError) or not attempts:
+                    answers[i] = resolved if isinstance(resolved, ApiError) else overloaded()
+                else:
+                    entries[i] = resolved
+                    again.append(i)
+                continue
+            if durable:
+                if record:
+                    entry.stored_token, entry.unsaved = record[: envelope.TOKEN_BYTES], False
+            elif operations[i] is _Chore.DELETE:
+                answers[i] = store_away("deleting")
+                continue
+            elif record and not self._cache.has_room_for_unsaved(key):
+                answers[i] = store_away("memory is full of unsaved streams, so another one")
+                continue
+            elif record:
+                entry.unsaved = True
+            changed = state is not entry.state
+            if changed:
+                self._streams += (entry.state is None) - (state is None)
+                entry.state, entry.expires_at = state, expires_at
+            self._cache.put(key, entry, changed)
+
+        results = [(answer, durable) for answer in answers]
+        if again:
+            retried = await self._settle(
+                [keys[i] for i in again],
+                [entries[i] for i in again],
+                [operations[i] for i in again],
+                attempts - 1,
+            )
+            for i, result in zip(again, retried, strict=True):
+                results[i] = result
+        return results
+
+    def _compute(
+        self, entries: list[Entry[State]], operations: list[Request | _Chore]
+    ) -> tuple[list[State | None], list[Answer | ApiError]]:
+        states = [entry.state for entry in entries]
+        answers: list[Answer | ApiError] = [None] * len(entries)  # type: ignore[list-item]
+        asked, requests = [], []
+        for i, operation in enumerate(operations):
+            if not isinstance(operation, _Chore):
+                asked.append(i)
+                requests.append(operation)
+            elif operation is _Chore.DELETE:
+                states[i] = None
+        if asked:
+            room = self._max_streams - self._streams
+            applied = self._subject.apply([states[i] for i in asked], requests)
+            for i, state, answer in zip(asked, *applied, strict=True):
+                if states[i] is None and state is not None and (room := room - 1) < 0:
+                    answers[i] = ApiError(
+                        "too_many_streams",
+                        f"the limit of {self._max_streams} {self._subject.name} streams is "
+                        "reached; delete some, or raise --max-streams",
+                    )
+                else:
+                    states[i], answers[i] = state, answer
+        return states, answers
+
+    def _writes(
+        self,
+        keys: list[str],
+        entries: list[Entry[State]],
+        states: list[State | None],
+        expires_at: float,
+    ) -> list[Write]:
+        encode, version = self._subject.encode, self._subject.format_version
+        number = next(self._write_numbers).to_bytes(8)
+        writes = []
+        for key, entry, state in zip(keys, entries, states, strict=True):
+            changed = state is not entry.state
+            record = b""
+            if changed or entry.unsaved:
+                payload = b"" if state is None else encode(state)
+                until = expires_at if changed else entry.expires_at
+                record = envelope.seal(entry.lineage + number, version, until, payload)
+            writes.append((key, entry.stored_token, record))
+        return writes
+
+    def _resolve(self, key: str, entry: Entry[State], record: bytes) -> Entry[State] | ApiError:
+        """Memory wins over nothing and over its own past; otherwise the store wins."""
+        self._metrics.conflicts.inc()
+        if entry.state is not None and (not record or record.startswith(entry.lineage)):
+            entry.stored_token, entry.unsaved = record[: envelope.TOKEN_BYTES], True
+            return entry
+        if entry.unsaved:
+            self._metrics.superseded.inc()
+        self._cache.drop(key)
+        return self._open(key, record)
+
+    def _open(self, key: str, record: bytes) -> Entry[State] | ApiError:
+        """A damaged record opens as no state, so the stream's next write replaces it."""
+        entry: Entry[State] = Entry(stored_token=record[: envelope.TOKEN_BYTES])
+        if not record:
+            return entry
+        try:
+            version, entry.expires_at, payload = envelope.unseal(record)
+            if version > self._subject.format_version:
+                message = f"a newer release stored this {self._subject.name}; upgrade this replica"
+                return ApiError("newer_snapshot", message)
+            if payload:
+                entry.state = self._subject.decode(payload, version)
+        except ValueError as error:
+            self._metrics.damaged.inc()
+            details = {"kind": self._subject.name, "id": key, "cause": str(error)}
+            log.error("damaged snapshot ignored", extra=details)
+        return entry

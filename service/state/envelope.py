@@ -1,0 +1,35 @@
+"""A stored record: token, checksum, format version and expiry, then the subject's payload.
+
+Every release keeps the first 26 bytes as they are, so that an old replica can tell a newer
+record, which it must leave alone, from a damaged one. A record with no payload is a tombstone.
+"""
+
+import struct
+from typing import NamedTuple
+
+from xxhash import xxh3_64_digest
+
+TOKEN_BYTES = 16
+_CHECKED_FROM = TOKEN_BYTES + 8
+_FIELDS = struct.Struct("<Hd")  # format version, expiry in Unix seconds
+HEADER_BYTES = _CHECKED_FROM + _FIELDS.size
+
+
+class Contents(NamedTuple):
+    format_version: int
+    expires_at: float
+    payload: bytes
+
+
+def seal(token: bytes, format_version: int, expires_at: float, payload: bytes) -> bytes:
+    checked = _FIELDS.pack(format_version, expires_at) + payload
+    return token + xxh3_64_digest(checked) + checked
+
+
+def unseal(record: bytes) -> Contents:
+    """Raises ValueError if the record is damaged."""
+    checked = record[_CHECKED_FROM:]
+    if len(record) < HEADER_BYTES or record[TOKEN_BYTES:_CHECKED_FROM] != xxh3_64_digest(checked):
+        raise ValueError("the checksum does not match")
+    format_version, expires_at = _FIELDS.unpack_from(checked)
+    return Contents(format_version, expires_at, record[HEADER_BYTES:])

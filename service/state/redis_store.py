@@ -1,0 +1,199 @@
+"""Redis, alone or as a cluster.
+
+Keys are spread over a fixed set of hash tags, so a round needs one script call per tag on a
+cluster and one in all elsewhere. Each tag has a sorted set of its live keys, for paging.
+"""
+
+import asyncio
+import heapq
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+from zlib import crc32
+
+from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import (
+    AuthenticationError,
+    NoScriptError,
+    RedisClusterException,
+    RedisError,
+)
+
+from service.state.envelope import HEADER_BYTES, TOKEN_BYTES
+from service.state.store import SWEEP_KEYS, StoreAwayError, StoreSetupError, Write
+
+T = TypeVar("T")
+
+TAGS = 16
+_PROBE_TIMEOUT_S = 3
+_TIMEOUT_TICKS = 4
+
+# The index shares its keys' hash tag, so a cluster keeps them on one node.
+_COMMIT = f"""
+local conflicts = {{}}
+for i, key in ipairs(KEYS) do
+  local expected, record = ARGV[2 * i], ARGV[2 * i + 1]
+  local head = redis.pcall('GETRANGE', key, 0, {HEADER_BYTES})
+  local is_string = type(head) == 'string'
+  if not is_string then head = 'wrong type' end
+  if string.sub(head, 1, {TOKEN_BYTES}) ~= expected then
+    conflicts[#conflicts + 1] = {{i - 1, is_string and (redis.call('GET', key) or '') or head}}
+  elseif record ~= '' then
+    redis.call('SET', key, record, 'PX', ARGV[1])
+    local live = #record > {HEADER_BYTES}
+    if live ~= (#head > {HEADER_BYTES}) then
+      local index, id = string.match(key, '^(.-}}):(.*)$')
+      if live then redis.call('ZADD', index, 0, id) else redis.call('ZREM', index, id) end
+    end
+  end
+end
+return conflicts
+"""
+_IDS = "return redis.call('ZRANGEBYLEX', KEYS[1], '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2])"
+_SWEEP = """
+local ids = redis.call('ZRANGEBYLEX', KEYS[1], '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2])
+for _, id in ipairs(ids) do
+  if redis.call('EXISTS', KEYS[1] .. ':' .. id) == 0 then redis.call('ZREM', KEYS[1], id) end
+end
+return {#ids == tonumber(ARGV[2]) and ids[#ids] or '', redis.call('ZCARD', KEYS[1])}
+"""
+_PROBE = "return redis.call('SET', KEYS[1], '', 'PX', 1000)"
+
+
+def index_key(space: str, tag: int) -> str:
+    return f"slotcast:{space}:{{{tag}}}"
+
+
+def record_key(space: str, key: str) -> str:
+    return f"slotcast:{space}:{{{crc32(key.encode()) % TAGS}}}:{key}"
+
+
+class RedisStore:
+    def __init__(self, url: str, timeout_s: float) -> None:
+        self._url, self._timeout_s = url, timeout_s
+        try:
+            self._node = Redis.from_url(url, **self._options(socket_timeout=None))
+        except ValueError:  # its message may quote part of the password
+            raise StoreSetupError(
+                "--redis-url should look like redis://:password@host:6379/0 (or rediss://, "
+                "unix://), with special characters in the password percent-encoded"
+            ) from None
+        address = self._node.connection_pool.connection_kwargs
+        self.location = (
+            address.get("path") or f"redis {address.get('host')}:{address.get('port', 6379)}"
+        )
+        self._client: Redis | RedisCluster = self._node
+        self._identified = False
+        self._shas = {s: self._node.register_script(s).sha for s in (_COMMIT, _IDS, _SWEEP, _PROBE)}
+        self._swept_to: dict[str, bytes] = {}
+
+    @staticmethod
+    def _options(socket_timeout: float | None) -> dict[str, Any]:
+        # A repeated commit is harmless: its token no longer matches.
+        return {
+            "protocol": 2,
+            "retry": Retry(NoBackoff(), 1),
+            "socket_timeout": socket_timeout,
+            "socket_connect_timeout": 1,
+        }
+
+    async def commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
+        return await self._bounded(self._commit(space, writes, ttl_s), self._timeout_s)
+
+    async def _commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
+        keys = [record_key(space, write[0]) for write in writes]
+
+        async def send(positions: Sequence[int]) -> dict[int, bytes]:
+            values = [value for position in positions for value in writes[position][1:]]
+            named = [keys[position] for position in positions]
+            conflicts = await self._script(_COMMIT, named, max(1, round(ttl_s * 1000)), *values)
+            return {positions[index]: record for index, record in conflicts}
+
+        if self._client is self._node:
+            return await send(range(len(keys)))
+        by_tag = defaultdict(list)
+        for position, key in enumerate(keys):
+            by_tag[key.partition("}")[0]].append(position)
+        replies = await _all(send(positions) for positions in by_tag.values())
+        return {position: record for reply in replies for position, record in reply.items()}
+
+    async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+        calls = (self._script(_IDS, [index_key(space, tag)], after, limit) for tag in range(TAGS))
+        ids = await self._bounded(_all(calls), _PROBE_TIMEOUT_S)
+        keys = [key.decode() for key in islice(heapq.merge(*ids), limit)]
+        # A check against "absent" fails for every key that exists, and returns its record.
+        found = await self.commit(space, [(key, b"", b"") for key in keys], 1)
+        return [(key, found.get(position, b"")) for position, key in enumerate(keys)]
+
+    async def sweep(self, space: str) -> int:
+        indexes = [index_key(space, tag) for tag in range(TAGS)]
+        calls = (
+            self._script(_SWEEP, [index], self._swept_to.get(index, b""), SWEEP_KEYS // TAGS)
+            for index in indexes
+        )
+        replies = await self._bounded(_all(calls), _PROBE_TIMEOUT_S)
+        self._swept_to.update(zip(indexes, (last for last, _ in replies), strict=True))
+        return sum(count for _, count in replies)
+
+    async def probe(self) -> None:
+        await self._bounded(self._probe(), _PROBE_TIMEOUT_S)
+
+    async def _probe(self) -> None:
+        await self._node.connection_pool.disconnect()  # after a failover the name may have moved
+        if not self._identified:
+            try:
+                clustered = (await self._node.info("cluster")).get("cluster_enabled")
+            except AuthenticationError as error:
+                raise StoreSetupError(f"{self.location} refused the user or password") from error
+            if clustered:
+                # Its own timeouts make the client look for a failed master's successor.
+                options = self._options(socket_timeout=max(self._timeout_s, 0.5))
+                self._client = RedisCluster.from_url(self._url, **options)
+            self._identified = True
+        await _all(self._script(_PROBE, [index_key("probe", tag)]) for tag in range(TAGS))
+
+    async def close(self) -> None:
+        await self._client.aclose()
+        await self._node.aclose()
+
+    async def _script(self, script: str, keys: Sequence[str], *args: bytes | str | int) -> Any:
+        try:
+            return await self._client.evalsha(self._shas[script], len(keys), *keys, *args)
+        except NoScriptError:  # scripts vanish on a restart; EVAL loads this one where it is needed
+            return await self._client.eval(script, len(keys), *keys, *args)
+
+    @staticmethod
+    async def _bounded(call: Awaitable[T], timeout_s: float) -> T:
+        """Time out in several ticks, so that one stall of our own loop is not blamed on Redis."""
+        loop = asyncio.get_running_loop()
+
+        timer: asyncio.TimerHandle
+
+        def tick(left: int) -> None:
+            nonlocal timer
+            if left:
+                timer = loop.call_later(timeout_s / _TIMEOUT_TICKS, tick, left - 1)
+            else:
+                deadline.reschedule(loop.time())
+
+        tick(_TIMEOUT_TICKS)
+        try:
+            async with asyncio.timeout(None) as deadline:
+                return await call
+        except (RedisError, RedisClusterException, OSError) as error:
+            raise StoreAwayError(str(error) or f"no answer within {timeout_s} s") from error
+        finally:
+            timer.cancel()
+
+
+async def _all(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Run calls together, and let every one end before a failure is raised."""
+    results = []
+    for result in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results

@@ -1,0 +1,1 @@
+"""The load generator. It knows the service only by HTTP."""

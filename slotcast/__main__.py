@@ -1,0 +1,3 @@
+from slotcast.main import main
+
+raise SystemExit(main())

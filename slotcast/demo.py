@@ -1,0 +1,90 @@
+"""`slotcast demo`: a service on throwaway state, with simulated cells running against it."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Thread
+
+from models.errors import InputError
+from slotcast.options import Commands, add_command, between
+
+_USUAL_PORT = 8000
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "demo", demo)
+    parser.add_argument(
+        "--seconds", type=between(float, 0.5), default=40, help="to run (default %(default)s)"
+    )
+    parser.add_argument(
+        "--port",
+        type=between(int, 0, 65535),
+        help=f"(default {_USUAL_PORT}, or any if that is taken)",
+    )
+
+
+def demo(options: Namespace) -> int:
+    """Start a throwaway service, and watch it flag a simulated burst."""
+    import uvloop
+
+    from loadgen.client import Target
+    from loadgen.rach.demo import demo_load
+    from loadgen.run import run
+    from models import report
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service stops too
+    with _throwaway_service(_free_port() if options.port is None else options.port) as url:
+        print(f"Live page: {url}/    API: {url}/docs    Ctrl-C stops the demo.", flush=True)
+        tables, errors = uvloop.run(run(Target(url, connections=1), demo_load(options.seconds)))
+    print()
+    report.show(tables)
+    return 1 if errors else 0
+
+
+def _free_port() -> int:
+    try:
+        with socket.create_server(("127.0.0.1", _USUAL_PORT)):
+            return _USUAL_PORT
+    except OSError:
+        return 0
+
+
+@contextmanager
+def _throwaway_service(port: int) -> Iterator[str]:
+    """Its URL. It ignores SLOTCAST_* settings, which may point at a real store."""
+    environment = {k: v for k, v in os.environ.items() if not k.upper().startswith("SLOTCAST_")}
+    # -P: a folder named `models` in the working directory must not shadow ours.
+    command = [sys.executable, "-P", "-m", "slotcast", "serve", "--port", str(port), "--state-dir"]
+    with (
+        tempfile.TemporaryDirectory(prefix="slotcast-demo-") as state_dir,
+        subprocess.Popen(
+            [*command, state_dir],
+            env=environment,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as service,
+    ):
+        assert service.stderr
+        reader = Thread(target=service.stderr.read)
+        try:
+            line = ""
+            for line in service.stderr:
+                if '"message": "listening"' in line:
+                    reader.start()
+                    yield json.loads(line)["url"]
+                    return
+            raise InputError(
+                f"the service did not start: {line.removeprefix('slotcast: ').strip()}"
+            )
+        finally:
+            service.terminate()
+            if reader.is_alive():
+                reader.join()

@@ -1,0 +1,38 @@
+"""Parses the command line, and turns expected failures into one line and an exit status."""
+
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from models.errors import InputError
+from slotcast import demo, load, rach, serve
+
+COMMAND_MODULES = (
+    serve,
+    demo,
+    load,
+    rach,
+)
+_TRAIN_EXTRA = {"torch", "onnx", "sklearn", "skl2onnx", "scipy", "matplotlib"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = ArgumentParser(prog="slotcast", description="Real-time predictions for cellular IoT.")
+    parser.add_argument("--version", action="version", version=version("slotcast"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in COMMAND_MODULES:
+        module.register(commands)
+    options = parser.parse_args(arguments)
+    try:
+        return options.run(options) or 0
+    except KeyboardInterrupt:
+        return 130
+    except (InputError, OSError) as error:
+        problem = str(error)
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAIN_EXTRA:
+            raise
+        problem = f'this needs {error.name}; in a clone, install it with: pip install ".[train]"'
+    print(f"slotcast: {problem}", file=sys.stderr)
+    return 2

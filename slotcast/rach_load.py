@@ -1,0 +1,70 @@
+"""`slotcast load` for cells."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from models.rach.scenarios import SCENARIOS
+from slotcast.options import between
+
+if TYPE_CHECKING:
+    from loadgen.run import Workload
+
+_DISTINCT_CELLS = 100
+_DISTINCT_SLOTS = 64000
+_USUAL_BULK = 250
+
+
+def add_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("with --subject rach")
+    default = " (default %(default)s)"
+    group.add_argument("--scenario", choices=SCENARIOS, default="reference", help=default)
+    group.add_argument(
+        "--bulk",
+        type=between(int, 1, 2000),
+        nargs="?",
+        const=_USUAL_BULK,
+        default=0,
+        metavar="N",
+        help="send N updates a request (%(const)s if N is left out), not one",
+    )
+    group.add_argument("--msgpack", action="store_true", help="bulk, with packed arrays")
+    group.add_argument(
+        "--horizon-slots", type=int, choices=[100, 200, 300, 400], default=200, help=default
+    )
+    group.add_argument(
+        "--control",
+        choices=["none", "reactive", "forecast"],
+        help="close the loop, and report dropped devices and access delay",
+    )
+    group.add_argument(
+        "--delay-s", type=between(float, 0, 120), default=1.5, help="until barring acts" + default
+    )
+
+
+def workload(options: Namespace) -> "Workload":
+    from loadgen.rach.sources import ClosedLoop, Replay, Source
+    from loadgen.rach.workload import CellLoad, Pace
+    from loadgen.run import run_prefix
+    from models.rach import control, streams
+    from models.rach.layout import WARM_SLOTS
+    from models.rach.scenarios import draw_cells
+    from models.rach.traces import Traces
+
+    bulk = options.bulk or _USUAL_BULK * options.msgpack
+    pace = Pace(options.seconds, options.speed, bulk, options.msgpack, options.horizon_slots)
+    source: Source
+    if options.control:
+        rules: dict[str, control.Controller] = {
+            "none": control.no_control,
+            "reactive": control.Reactive(),
+        }
+        cells = draw_cells(options.scenario, options.cells, options.seed)
+        controlled = control.ControlledCells(cells, options.seed, options.delay_s)
+        source = ClosedLoop(controlled, options.control, rules.get(options.control))
+    else:
+        slots = min(WARM_SLOTS + pace.ticks * streams.UPDATE_SLOTS, _DISTINCT_SLOTS)
+        distinct = min(options.cells, _DISTINCT_CELLS)
+        traces = Traces.of(streams.simulate(options.scenario, distinct, slots, options.seed))
+        source = Replay(traces, options.cells)
+    prefix = run_prefix()
+    return CellLoad(source, [f"{prefix}-{index}" for index in range(options.cells)], pace)

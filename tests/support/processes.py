@@ -74,11 +74,11 @@ class Process:
     def log(self):
         return (self.folder / "log").read_text()
 
-    def signal(self, number):
+    def send(self, number):
         self.process.send_signal(number)
 
     def stop(self, number=signal.SIGKILL):
-        self.signal(number)
+        self.send(number)
         return self.process.wait(timeout=30)
 
     def __enter__(self):

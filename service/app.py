@@ -12,12 +12,14 @@ from service import operations
 from service.errors import ApiError, ErrorResponse, internal_error, invalid
 from service.http.bodies import error_response
 from service.http.gateway import OPEN_PATHS, Gateway
+from service.page import routes as page
 from service.rach import routes as rach
 from service.runtime import Runtime
 
 ROUTERS = (
     rach.router,
     operations.router,
+    page.router,
 )
 _REFUSAL = {"model": ErrorResponse, "description": "Refused; nothing has changed."}
 

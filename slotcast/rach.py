@@ -1,8 +1,11 @@
 """`slotcast rach simulate|train|backtest`."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from models.errors import InputError
 from models.rach.scenarios import SCENARIOS
 from slotcast.options import (
     Commands,
@@ -13,6 +16,9 @@ from slotcast.options import (
     add_train_options,
     between,
 )
+
+if TYPE_CHECKING:
+    from models.report import Table
 
 _SIMULATED_SLOTS = 32000
 
@@ -94,24 +100,38 @@ def train(options: Namespace) -> None:
 
 def backtest(options: Namespace) -> None:
     """Score the served forecaster beside its baselines."""
-
     from models import report
+
+    if options.plots:
+        from models.rach import figures  # fail now if matplotlib is missing
+    tables = _study(options)
+    report.show(tables, options.json)
+    if options.plots:
+        figures.plot(tables, options.plots)
+
+
+def _study(options: Namespace) -> "list[Table]":
     from models.folder import ModelFolder
-    from models.rach import backtest, streams
+    from models.rach import backtest, control_study, streams, uncertainty
     from models.rach.predictor import Predictor
     from models.rach.traces import Traces
 
     predictor = Predictor(ModelFolder.find("rach", options.model_dir))
     size = options.cells, options.slots, options.seed
+    if options.study in ("scenarios", "control") and options.file:
+        raise InputError(f"--study {options.study} simulates its own cells; leave the file out")
     if options.study == "scenarios":
-        tables = backtest.across_scenarios(predictor, *size)
+        return backtest.across_scenarios(predictor, *size)
+    if options.study == "control":
+        return control_study.study(predictor, options.scenario, *size, options.delay_s)
+
+    if options.file:
+        traces = Traces.load(options.file, options.preambles, options.slot_ms)
     else:
-        if options.file:
-            traces = Traces.load(options.file, options.preambles, options.slot_ms)
-        else:
-            traces = Traces.of(streams.simulate(options.scenario, *size))
-        if options.study == "counters":
-            tables = backtest.with_coarse_counters(predictor, traces)
-        else:
-            tables = backtest.against_baselines(predictor, traces)
-    report.show(tables, options.json)
+        traces = Traces.of(streams.simulate(options.scenario, *size))
+    print(f"{options.file or 'Simulated ' + options.scenario}: {traces}", file=sys.stderr)
+    if options.study == "counters":
+        return backtest.with_coarse_counters(predictor, traces)
+    if options.study == "uncertainty":
+        return uncertainty.study(predictor, traces)
+    return backtest.against_baselines(predictor, traces)

@@ -56,7 +56,7 @@ def workload(options: Namespace) -> "Workload":
     if options.control:
         rules: dict[str, control.Controller] = {
             "none": control.no_control,
-            "reactive": control.Reactive(),
+            "reactive": control.TUNED_REACTIVE,
         }
         cells = draw_cells(options.scenario, options.cells, options.seed)
         controlled = control.ControlledCells(cells, options.seed, options.delay_s)

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support.cluster import Cluster
 from tests.support.processes import Redis, Service
 
 settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True, database=None)
@@ -50,6 +51,14 @@ def start():
 def redis(need, start):
     need("redis-server")
     return start(Redis())
+
+
+@pytest.fixture(scope="session")
+def cluster(need):
+    """Shared by all tests; leave it whole."""
+    need("redis-server")
+    with Cluster() as running:
+        yield running
 
 
 @pytest.fixture(params=["sqlite", "redis"])

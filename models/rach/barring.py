@@ -1,4 +1,4 @@
-"""What access barring to broadcast: our advice, and the reactive rule that it must beat."""
+"""What access barring to broadcast, given the forecast of demand."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,20 +9,24 @@ from models.rach.layout import DEMAND_WINDOW_S, DEMAND_WINDOWS
 FACTORS = np.array([0, 5, 10, 15, 20, 25, 30, 40, 50, 60, 70, 75, 80, 85, 90, 95, 100]) / 100
 BARRING_TIME_S = 4  # the shortest allowed: devices are back as soon as there may be room
 
-_TARGET_LOAD = 0.93
-_CAUTION = 0.5
-_RELEASE_MARGIN = 0.97
+# Chosen in closed loop on simulated reference cells.
+TARGET_LOAD = 0.85  # of capacity
+_CAUTION = 0.5  # from the median demand (0) to its 85th percentile (1)
+_EASING_MARGIN = 0.97
 
 
-def _allowed(wanted: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The largest allowed factor that is at most `wanted`; never 0, which would blind us."""
+def allowed(wanted: ArrayLike) -> NDArray[np.float64]:
+    """The largest allowed factor that is at most `wanted`; never 0, which would hide the demand."""
     return np.take(FACTORS, np.maximum(np.searchsorted(FACTORS, wanted, side="right") - 1, 1))
 
 
 def advise(
-    log_demand: NDArray[np.float32], in_force: ArrayLike, delay_s: float
+    log_demand: NDArray[np.float32],
+    in_force: ArrayLike,
+    delay_s: float,
+    target_load: float = TARGET_LOAD,
 ) -> NDArray[np.float64]:
-    """The pass probability [cells] that holds the load just under capacity once it acts.
+    """The pass probability [cells] that holds the load under capacity once it acts.
 
     Demand counts the devices that want to start, barred ones coming back included, so a cell
     that only looks calm stays barred. Easing needs a margin, which keeps the advice steady.
@@ -30,7 +34,5 @@ def advise(
     position = min(delay_s / DEMAND_WINDOW_S, DEMAND_WINDOWS - 1)
     weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position), 0)
     median, high = (np.exp(log_demand @ weights) - 0.5).T
-    wanted = _TARGET_LOAD / np.maximum(median + _CAUTION * (high - median), 0.01)
-    return np.clip(
-        _allowed(np.asarray(in_force, float)), _allowed(wanted * _RELEASE_MARGIN), _allowed(wanted)
-    )
+    wanted = target_load / np.maximum(median + _CAUTION * (high - median), 0.01)
+    return np.clip(allowed(in_force), allowed(wanted * _EASING_MARGIN), allowed(wanted))

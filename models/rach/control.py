@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from models.errors import InputError
 from models.rach import layout
-from models.rach.barring import BARRING_TIME_S, advise
+from models.rach.barring import BARRING_TIME_S, TARGET_LOAD, advise, allowed
 from models.rach.predictor import FreshSlots, Predictor
 from models.rach.simulator import Cell, Counts, Simulator
 from models.rach.streams import UPDATE_SLOTS
@@ -48,28 +48,47 @@ def no_control(counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
     return np.ones(len(cells.in_force))
 
 
+def _occupied_share(counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
+    return np.asarray((counts.succeeded + counts.collided).mean(axis=1) / cells.simulator.preambles)
+
+
 @dataclass(frozen=True)
-class Reactive:
-    """Bar at a fixed factor from one occupancy up, and release below another.
+class FixedFactor:
+    """Reactive: bar at one factor from some occupancy up, and release below another."""
 
-    The defaults are the best on the reference cell at a delay of 1.5 s; see docs/results.md.
-    """
-
-    bar_above: float = 0.55
-    release_below: float = 0.55
-    pass_probability: float = 0.8
+    bar_above: float
+    release_below: float
+    pass_probability: float
 
     def __call__(self, counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
-        occupied = (counts.succeeded + counts.collided).mean(axis=1) / cells.simulator.preambles
         threshold = np.where(cells.announced < 1, self.release_below, self.bar_above)
-        return np.where(occupied > threshold, self.pass_probability, 1)
+        return np.where(_occupied_share(counts, cells) > threshold, self.pass_probability, 1)
+
+
+@dataclass(frozen=True)
+class Proportional:
+    """Reactive: estimate the senders from the idle preambles, and pass a target's worth."""
+
+    senders_per_preamble: float
+    least_pass_probability: float
+
+    def __call__(self, counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
+        idle = np.maximum(1 - _occupied_share(counts, cells), 0.005)
+        unbarred = np.maximum(-np.log(idle) / cells.in_force, 0.01)
+        return np.maximum(
+            allowed(self.senders_per_preamble / unbarred), self.least_pass_probability
+        )
+
+
+# The best of the backtest's sweep on the reference cell, for changes that act after 1.5 s.
+TUNED_REACTIVE = FixedFactor(0.35, 0.3, 0.7)
 
 
 class ForecastControl:
     """The service's advice, without the service."""
 
-    def __init__(self, predictor: Predictor, cells: int) -> None:
-        self._predictor = predictor
+    def __init__(self, predictor: Predictor, cells: int, target_load: float = TARGET_LOAD) -> None:
+        self._predictor, self._target_load = predictor, target_load
         self._states = predictor.blank(cells)
 
     def __call__(self, counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
@@ -80,7 +99,7 @@ class ForecastControl:
         occupied = counts.succeeded + counts.collided
         fresh = FreshSlots.of_equal_length(occupied, counts.collided, preambles, description)
         self._states, forecast = self._predictor.update(self._states, fresh)
-        return advise(forecast.log_demand, cells.in_force, cells.delay_s)
+        return advise(forecast.log_demand, cells.in_force, cells.delay_s, self._target_load)
 
 
 def run(cells: ControlledCells, controller: Controller, slots: int) -> ControlledCells:

@@ -75,9 +75,9 @@ def _prediction(forecast: Forecast) -> Prediction:
 class Flsp:
     """What the service does: each slot enters the kept state once."""
 
-    def __init__(self, feed: Feed, predictor: Predictor) -> None:
+    def __init__(self, feed: Feed, predictor: Predictor, states: NDArray[np.float32] | None = None):
         self._feed, self._predictor = feed, predictor
-        self._states = predictor.blank(len(feed.traces.preambles))
+        self._states = predictor.blank(len(feed.traces.preambles)) if states is None else states
         self._seen = 0
 
     def predict(self, now: int) -> Prediction:

@@ -33,6 +33,14 @@ class Traces:
             streams.barring_time_s,
         )
 
+    def __str__(self) -> str:
+        def span(values: NDArray[Any]) -> str:
+            return " to ".join(f"{value:g}" for value in sorted({values.min(), values.max()}))
+
+        cells, slots = self.succeeded.shape
+        settings = f"{span(self.preambles)} preambles, {span(self.slot_ms)} ms a slot"
+        return f"{cells:,} cells of {slots:,} slots, {settings}"
+
     def save(self, path: Path) -> None:
         with path.open("wb") as file:
             np.savez_compressed(

@@ -17,6 +17,7 @@ from service.http import bodies
 from service.http.admission import Admission, check_size
 from service.http.direct import DirectRoute
 from service.metrics import LATENCY_BUCKETS_S
+from service.page.routes import page
 from service.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,10 @@ class Gateway:
             status = _CLIENT_LEFT
         except ApiError as error:
             status = error.status
-            await self._refuse(error, scope, receive, send)
+            # A browser cannot send a key with its first request, so the refusal is the page itself.
+            browsing = scope["path"] == "/" and b"text/html" in headers.get(b"accept", b"")
+            refusal = page(status) if browsing else bodies.error_response(error)
+            await refusal(scope, receive, send)
         labels = ("POST", route.template, status) if route else (*self._label(scope), status)
         if labels not in self._series:
             self._series[labels] = self._seconds.labels(*labels)
@@ -86,10 +90,6 @@ class Gateway:
         scheme, _, offered = authorization.partition(b" ")
         if not hmac.compare_digest(offered.strip(), key) or scheme.lower() != b"bearer":
             raise ApiError("unauthorized", "send the service's key as Authorization: Bearer <key>")
-
-    @staticmethod
-    async def _refuse(error: ApiError, scope: Scope, receive: Receive, send: Send) -> None:
-        await bodies.error_response(error)(scope, receive, send)
 
     async def _serve(
         self,

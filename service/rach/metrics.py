@@ -11,18 +11,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from models.rach.forecast import FLAG_PROBABILITY
 from service.errors import ApiError
 from service.metrics import AtScrape
-from service.rach.cell import Cell
-from service.rach.subject import Cells, Reply
-from service.rach.updates import Report
-from service.state.engine import Engine
+from service.rach.subject import CellEngine, Cells, Reply
 
 RISKIEST_CELLS = 1000
 
 
 class RachMetrics:
-    def __init__(
-        self, cells: Cells, engine: Engine[Cell, Report | None, Reply], registry: CollectorRegistry
-    ) -> None:
+    def __init__(self, cells: Cells, engine: CellEngine, registry: CollectorRegistry) -> None:
         self._cells, self._engine = cells, engine
         self._applied = self._replayed = self._refused = self._not_durable = 0
         self._gaps = self._gap_slots = self._flags = self._scored = 0

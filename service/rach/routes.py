@@ -9,6 +9,7 @@ from models.rach.predictor import Predictor
 from service.errors import ApiError, invalid
 from service.http.bodies import MSGPACK, json_response
 from service.http.fields import Cursor, PageLimit, StreamId
+from service.rach import live
 from service.rach.metrics import RachMetrics
 from service.rach.schemas import Answer, Bulk, BulkAnswer, CellAnswer, CellPage, CellUpdate, Update
 from service.rach.subject import Cells, Reply
@@ -101,4 +102,5 @@ def router(runtime: Runtime) -> APIRouter:
         for delete in runtime.cell_deleters:
             await delete(cell_id)
 
+    live.add_routes(routes, cells, engine)
     return routes

@@ -24,6 +24,7 @@ from service.http.fields import StreamId, StrictBody
 
 MAX_UPDATE_SLOTS = 60_000
 MAX_BULK_UPDATES = 2000
+DEFAULT_DELAY_S = 1.5
 MAX_SLOT_INDEX = 2**53 - 1  # exact in every JSON parser
 
 _TOO_MANY_SLOTS = PydanticCustomError(
@@ -75,7 +76,9 @@ class Barring(StrictBody):
 
     pass_probability: float = Field(ge=0, le=1, description="1 for no barring.")
     time_s: float = Field(4, gt=0, le=512)
-    delay_s: float = Field(1.5, ge=0, le=120, description="How long a change takes to act.")
+    delay_s: float = Field(
+        DEFAULT_DELAY_S, ge=0, le=120, description="How long a change takes to act."
+    )
 
 
 class Update(StrictBody):

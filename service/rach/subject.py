@@ -21,6 +21,7 @@ from service.rach.answers import Parts, render, row_bytes
 from service.rach.cell import FORMAT_VERSION, RECENT_SLOTS, Cell, Options
 from service.rach.updates import MAX_BRIDGED_GAP_SLOTS, Report, as_array
 from service.settings import Settings
+from service.state.engine import Engine
 
 _SLOTS_PER_COST = 120
 _ROUNDING_SLACK = 1e-6
@@ -33,6 +34,9 @@ class Reply:
     cell: Cell
     # Squared errors of the last forecast and of persistence, where this update can score them.
     errors: tuple[float, float] | None = None
+
+
+CellEngine = Engine[Cell, Report | None, Reply]
 
 
 @dataclass(slots=True)

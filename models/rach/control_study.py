@@ -1,0 +1,57 @@
+"""Closed-loop backtest: the advice beside no control and the best of many reactive rules."""
+
+from dataclasses import astuple
+from itertools import product
+from typing import Any
+
+from tqdm import tqdm
+
+from models.rach import control
+from models.rach.barring import TARGET_LOAD
+from models.rach.control import Controller, FixedFactor, ForecastControl, Proportional
+from models.rach.predictor import Predictor
+from models.rach.scenarios import draw_cells
+from models.report import Table
+
+DELAY_BUDGET_S = 0.125
+
+_FIXED = [
+    FixedFactor(above, round(above - gap, 2), factor)
+    for above, gap, factor in product((0.3, 0.35, 0.4, 0.55), (0, 0.08), (0.3, 0.6, 0.7, 0.8))
+]
+_PROPORTIONAL = [
+    Proportional(*pair) for pair in product((0.35, 0.4, 0.45, 0.55, 0.8), (0.2, 0.5, 0.7))
+]
+
+
+def study(
+    predictor: Predictor, scenario: str, cells: int, slots: int, seed: int, delay_s: float
+) -> list[Table]:
+    """Every controller meets the same devices. The reactive rule is tuned on those very devices."""
+    controllers: list[tuple[str, str, Controller]] = [("none", "", control.no_control)]
+    for name, rules in (("fixed factor", _FIXED), ("proportional", _PROPORTIONAL)):
+        controllers += [(name, str(astuple(rule)), rule) for rule in rules]
+    for load in sorted({0.7, 0.75, 0.9, 1, 1.1, TARGET_LOAD}):
+        setting = "as served" if load == TARGET_LOAD else f"load {load}"
+        controllers.append(("forecast", setting, ForecastControl(predictor, cells, load)))
+
+    sweep: list[dict[str, Any]] = []
+    for name, setting, controller in tqdm(controllers, "controllers", leave=False, disable=None):
+        controlled = control.ControlledCells(draw_cells(scenario, cells, seed), seed, delay_s)
+        outcome = control.outcome_columns(control.run(controlled, controller, slots))
+        sweep.append({"control": name, "setting": setting, **outcome})
+
+    [served] = [row for row in sweep if row["setting"] == "as served"]
+    budget_s = max(DELAY_BUDGET_S, served["mean_delay_s"])
+    reactive = [
+        row for row in sweep if row["control"] != "forecast" and row["mean_delay_s"] <= budget_s
+    ]
+    best = sorted(reactive, key=lambda row: row["dropped_percent"])[:1]
+    return [
+        Table("sweep", f"Simulated {scenario} cells; barring acts after {delay_s} s", sweep),
+        Table(
+            "control",
+            f"No control, the best reactive rule within {budget_s:.3f} s of delay, and the advice",
+            [sweep[0], *best, served],
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""The live page: one HTML document with its style and scripts inline."""

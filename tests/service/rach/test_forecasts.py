@@ -1,0 +1,135 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import ormsgpack
+import pytest
+import torch
+
+from models.folder import ModelFolder
+from models.rach import layout
+from models.rach.barring import FACTORS
+from models.rach.training import load_network
+from tests.support.cells import assert_same_forecast, post, post_bulk, storm_counts, update
+
+
+@pytest.mark.parametrize("slots", [7, 6500, 6713])
+def test_the_served_forecast_is_pytorch_over_the_whole_history(service, new_id, slots):
+    cell_id = new_id()
+    for start in range(0, slots, 970):
+        answer = post(service, cell_id, update(start, min(start + 970, slots), horizon_slots=400))
+
+    succeeded, collided = storm_counts()[0, :, :slots]
+    channels = torch.from_numpy(layout.describe(54)).repeat(slots, 1)
+    channels[:, layout.OCCUPIED] = torch.from_numpy((succeeded + collided) / 54)
+    channels[:, layout.COLLIDED] = torch.from_numpy(collided / 54)
+    whole = slots - slots % 25
+    network = load_network(ModelFolder.find("rach"))
+    state = torch.zeros(1, 4 * network.width)
+    with torch.no_grad():
+        if whole:
+            state = network.encoder(
+                channels[:whole].reshape(-1, 25, 1, layout.CHANNELS).sum(1), state
+            )
+        out = network.head(state[:, : 2 * network.width], channels[whole:].sum(0)[None])
+    for name, knots in zip(("succeeded", "collided"), out.shares[0] * 54, strict=False):
+        expected = np.interp(np.arange(400) + 0.5, np.arange(17) * 25, knots)
+        np.testing.assert_allclose(answer["forecast"][name], expected, atol=0.01)
+    probability = 1 - torch.sigmoid(-out.hazard_logits).prod().item()
+    assert answer["congestion"]["probability"] == pytest.approx(probability, abs=1e-3)
+
+
+def test_company_in_a_round_changes_nothing(service, new_id):
+    occupied = {"start_slot": 0, "preambles": 12, "occupied": [3, 4, 0, 12] * 20}
+    bodies = [
+        update(0, 6650),
+        update(6000, 6033, cell=1, horizon_slots=7),
+        update(6000, 6700, cell=2, resolution_slots=30, slot_ms=10),
+        occupied,
+        occupied | {"bin_slots": 10, "occupied": [30.5, 41]},
+        update(0, 100, barring={"pass_probability": 0.5}),
+    ]
+    alone = [post(service, new_id(), body) for body in bodies]
+    in_bulk = post_bulk(service, [body | {"cell_id": new_id()} for body in bodies])
+    with ThreadPoolExecutor(6) as pool:
+        at_once = list(pool.map(lambda body: post(service, new_id(), body), bodies))
+    for answer, expected in zip(in_bulk + at_once, alone * 2, strict=True):
+        assert_same_forecast(answer, expected)
+
+
+def test_a_storm_is_flagged_before_it_congests_and_not_before_it_begins(service, new_id):
+    cell_id = new_id()
+    assert not post(service, cell_id, update(0, 6000))["congestion"]["flag"]
+    starts = [
+        post(service, cell_id, update(start, start + 100, horizon_slots=400))["congestion"][
+            "starts_in_slots"
+        ]
+        for start in range(6000, 9000, 100)
+    ]
+    flagged = [slots for slots in starts if slots is not None]
+    assert flagged[0] > 0
+    assert 0 in flagged
+    assert starts[-1] is None
+
+
+def test_resolution_gives_means_and_a_shorter_horizon_a_prefix(service, new_id):
+    full, coarse, short = (
+        post(service, new_id(), update(6000, 6500, **options))["forecast"]["collided"]
+        for options in ({}, {"resolution_slots": 80}, {"horizon_slots": 3})
+    )
+    means = [np.mean(full[start : start + 80]) for start in (0, 80, 160)]
+    np.testing.assert_allclose(coarse, means, atol=0.002)
+    np.testing.assert_allclose(short, full[:3], atol=0.002)
+
+
+def test_options_add_fields_and_are_not_remembered(service, new_id):
+    cell_id = new_id()
+    barring = {"pass_probability": 1, "time_s": 4, "delay_s": 1.5}
+    body = {
+        "start_slot": 0,
+        "preambles": 54,
+        "occupied": [5] * 100,
+        "coverage": 0.9,
+        "barring": barring,
+    }
+    answer = post(service, cell_id, body)
+    names = [
+        f"{s}{end}"
+        for s in ("succeeded", "collided", "occupied")
+        for end in ("", "_lower", "_upper")
+    ]
+    assert answer["forecast"].keys() == {"start_slot", *names}
+    assert answer["advice"] == {"pass_probability": 1, "time_s": 4}
+    plain = post(service, cell_id, update(100, 200))
+    assert plain["forecast"].keys() == {"start_slot", "succeeded", "collided"}
+    assert "advice" not in plain
+
+
+def test_advice_in_a_storm_is_a_factor_that_3gpp_allows(service, new_id):
+    body = update(0, 6600, barring={"pass_probability": 1, "time_s": 4, "delay_s": 0.64})
+    assert post(service, new_id(), body)["advice"]["pass_probability"] in FACTORS[1:-1]
+
+
+def test_bins_are_sums_over_their_slots(service, new_id):
+    body = {"start_slot": 0, "preambles": 54, "bin_slots": 200, "occupied": [1000.5, 990] * 10}
+    answer = post(service, new_id(), body)
+    assert answer["next_slot"] == 4000
+    assert np.mean(answer["forecast"]["occupied"]) == pytest.approx(5, abs=0.5)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_messagepack_is_answered_in_kind(service, new_id, packed):
+    body = update(6000, 6600)
+    expected = post(service, new_id(), body)
+    if packed:
+        body |= {name: bytes(body[name]) for name in ("succeeded", "collided")}
+    response = service.post(
+        "/slots",
+        content=ormsgpack.packb({"updates": [body | {"cell_id": new_id()}]}),
+        headers={"content-type": "application/msgpack"},
+    )
+    assert response.headers["content-type"] == "application/msgpack"
+    [answer] = ormsgpack.unpackb(response.content)["results"]
+    if packed:
+        for name in ("succeeded", "collided"):
+            answer["forecast"][name] = np.frombuffer(answer["forecast"][name], "<f4")
+    assert_same_forecast(answer, expected)

@@ -1,0 +1,188 @@
+"""Engines that share a store, under seeded interleavings and faults."""
+
+import asyncio
+import random
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from service.errors import ApiError
+from service.state.engine import Engine
+from service.state.link import StoreLink
+from service.state.metrics import StateMetrics
+from service.state.rounds import QUEUED_ROUNDS, ROUND_COST, Rounds
+from service.state.sqlite_store import SqliteStore
+from service.state.store import StoreAwayError
+
+
+class Journal:
+    """Appends each number once, if it is past the last; answers with all it holds."""
+
+    name, format_version, expiry_s = "journal", 1, 3600
+    encode = staticmethod(bytes)
+
+    def decode(self, payload, format_version):
+        return tuple(payload)
+
+    def cost(self, request):
+        return 1
+
+    def apply(self, states, requests):
+        new = [
+            state if number is None or (state and number <= state[-1]) else (*(state or ()), number)
+            for state, number in zip(states, requests, strict=True)
+        ]
+        return new, new
+
+
+class Unsteady:
+    """A store whose calls take a random number of turns, and may fail before or after landing."""
+
+    location = "test"
+
+    def __init__(self, store, rng):
+        self.store, self.rng, self.failure_rate = store, rng, 0
+        self.page, self.sweep, self.probe = store.page, store.sweep, store.probe
+
+    async def _wobble(self):
+        for _ in range(self.rng.randrange(4)):
+            await asyncio.sleep(0)
+        if self.rng.random() < self.failure_rate:
+            raise StoreAwayError
+
+    async def commit(self, *args):
+        await self._wobble()
+        conflicts = await self.store.commit(*args)
+        await self._wobble()
+        return conflicts
+
+
+@pytest.fixture
+def replica(tmp_path):
+    shared = SqliteStore(tmp_path, 20)
+
+    def build(seed=0, max_streams=100, cache_streams=100):
+        registry = CollectorRegistry()
+        link = StoreLink(Unsteady(shared, random.Random(seed)), registry)
+        link.up = True
+        return Engine(Journal(), link, StateMetrics(registry), max_streams, cache_streams), link
+
+    yield build
+    asyncio.run(shared.close())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_replicas_answer_as_one_would(replica, seed):
+    rng = random.Random(seed)
+    engines = [replica(seed + n, cache_streams=3)[0] for n in range(3)]
+
+    async def stream(key):
+        expected = ()
+        for number in range(40):
+            if rng.random() < 0.1:
+                await rng.choice(engines).delete(key)
+                expected = ()
+                assert await rng.choice(engines).run_one(key, None) == (None, True)
+            expected += (number,)
+            copies = [rng.choice(engines).run_one(key, number) for _ in range(rng.randint(1, 3))]
+            assert set(await asyncio.gather(*copies)) == {(expected, True)}
+            if rng.random() < 0.1:
+                await rng.choice(engines).tidy()
+
+    async def streams():
+        await asyncio.gather(*map(stream, "abcdef"))
+
+    asyncio.run(streams())
+
+
+@pytest.mark.parametrize("replicas", [1, 3])
+@pytest.mark.parametrize("seed", range(6))
+def test_under_faults_nothing_durable_is_lost_and_nothing_enters_twice(replica, seed, replicas):
+    rng = random.Random(seed)
+    fleet = [replica(seed + n) for n in range(replicas)]
+
+    async def scenario():
+        confirmed = ()
+        for number in range(200):
+            engine, link = rng.choice(fleet)
+            link.store.failure_rate = 0.1
+            if rng.random() < 0.4:
+                await link.reconnect()
+                await engine.write_back()
+            journal, durable = await engine.run_one("k", number)
+            assert list(journal) == sorted(set(journal))
+            if durable:
+                assert journal[: len(confirmed)] == confirmed
+                confirmed = journal
+        for engine, link in fleet:
+            link.store.failure_rate = 0
+            await link.reconnect()
+            await engine.write_back()
+        stored, _ = await replica()[0].run_one("k", None)
+        assert stored[: len(confirmed)] == confirmed
+        return stored
+
+    stored = asyncio.run(scenario())
+    assert replicas > 1 or stored == tuple(range(200))
+
+
+def test_without_the_store_only_what_memory_knows_is_answered(replica):
+    engine, link = replica(cache_streams=2)
+
+    async def scenario():
+        await engine.run_one("a", 1)
+        link.up = False
+        with pytest.raises(ApiError, match="deleting needs the store"):
+            await engine.delete("a")
+        results = await engine.run("abc", [2, 2, 2])
+        assert results[:2] == [((1, 2), False), ((2,), False)]
+        assert results[2][0].code == "store_away"
+        await link.reconnect()
+        await engine.write_back()
+        assert await engine.page("", 10) == ([("a", (1, 2)), ("b", (2,))], None)
+
+    asyncio.run(scenario())
+
+
+def test_streams_are_limited_and_a_delete_makes_room(replica):
+    engine, _ = replica(max_streams=2)
+
+    async def scenario():
+        results = await engine.run("abca", [1, 1, 1, 2])
+        assert results[2][0].status == 429
+        assert results[3] == ((1, 2), True)
+        await engine.delete("b")
+        assert await engine.run_one("c", 5) == ((5,), True)
+
+    asyncio.run(scenario())
+
+
+def test_a_stream_is_counted_by_the_replica_that_wrote_it_last(replica):
+    (first, _), (second, _) = replica(), replica()
+
+    async def scenario():
+        await first.run_one("a", 1)
+        await second.run_one("a", 2)
+        await first.tidy()
+
+    asyncio.run(scenario())
+    assert (list(first.written_here()), list(second.written_here())) == ([], [("a", (1, 2))])
+
+
+def test_a_long_job_shares_rounds_and_a_full_queue_sheds():
+    seen = []
+
+    async def run(keys, operations):
+        seen.append(keys)
+        return operations
+
+    async def scenario():
+        rounds = Rounds(run)
+        long = rounds.submit("abc", [1, 2, 3], [ROUND_COST] * 3)
+        assert await asyncio.gather(long, rounds.submit("z", [9], [1])) == [[1, 2, 3], [9]]
+        assert seen == [["a"], ["z", "b"], ["c"]]
+        flood = [rounds.submit([str(n)], [n], [ROUND_COST]) for n in range(QUEUED_ROUNDS + 1)]
+        *taken, shed = await asyncio.gather(*flood, return_exceptions=True)
+        assert (taken[-1], shed.code) == ([QUEUED_ROUNDS - 1], "overloaded")
+
+    asyncio.run(scenario())

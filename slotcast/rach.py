@@ -44,9 +44,9 @@ def register(commands: Commands) -> None:
     add_train_options(parser)
     default = " (default %(default)s)"
     parser.add_argument(
-        "--cells", type=between(int, 20), default=6000, help="to simulate" + default
+        "--cells", type=between(int, 20), default=7000, help="to simulate" + default
     )
-    parser.add_argument("--steps", type=between(int, 1), default=22000, help=default)
+    parser.add_argument("--steps", type=between(int, 1), default=21000, help=default)
     parser.add_argument(
         "--width", type=between(int, 2, 512), default=64, help="of the LSTM" + default
     )

@@ -1,6 +1,7 @@
 import os
 import secrets
 import shutil
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -18,7 +19,7 @@ def need():
     """The path of a program, or a skip that says how to get it. In CI a skip fails."""
 
     def find(program):
-        path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+        path = shutil.which(program, path=f"{sys.prefix}/bin:{os.environ['PATH']}:/usr/sbin")
         if not path:
             pytest.skip(f"{program} is not installed; tests/install-tools.sh says how to get it")
         return path

@@ -1,26 +1,33 @@
 #!/bin/sh
-# Installs the programs that the tests run against, where that needs no password.
+# Gets the programs that the tests run against, where that needs no password.
 # Tests whose program is missing are skipped, except in CI.
-PATH=$PATH:/usr/sbin
+PATH=$PWD/.venv/bin:$PATH:/usr/sbin
 missing=
-for pair in redis-server:redis-server prometheus:prometheus nginx:nginx-light chromium:chromium \
-    openssl:openssl; do
-    command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
+for program in redis-server chromium openssl prometheus nginx; do
+    command -v $program >/dev/null || missing="$missing $program"
 done
 [ -n "$missing" ] || exit 0
 
 sudo=
 [ "$(id -u)" = 0 ] || sudo="sudo -n"
-if command -v apt-get >/dev/null && $sudo true 2>/dev/null; then
-    echo "Installing for the tests:$missing"
-    $sudo apt-get update -qq
-    for package in $missing; do
-        # Runlevel 1 keeps Debian from starting each server on a public port.
-        $sudo env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 \
-            apt-get install -qq -y --no-install-recommends "$package" >/dev/null
-    done
+if ! { command -v apt-get >/dev/null && $sudo true 2>/dev/null; }; then
+    echo "Some tests will be skipped. To run them, install:$missing"
+    echo "  Debian: sudo apt-get install$missing"
+    echo "  macOS: brew install redis prometheus nginx"
     exit 0
 fi
-echo "Some tests will be skipped. To run them, install:$missing"
-echo "  Debian, Ubuntu: sudo apt-get install$missing"
-echo "  macOS: brew install redis prometheus nginx chromium"
+
+echo "Getting for the tests:$missing"
+$sudo apt-get update -qq
+for program in $missing; do
+    case $program in
+    prometheus | nginx)
+        # Only unpacked: installing these would start them on public ports.
+        mkdir -p .venv/unpacked
+        (cd .venv/unpacked && apt-get download -qq $program && dpkg -x ./"$program"_*.deb . && rm ./*.deb)
+        ln -sf "$PWD"/.venv/unpacked/usr/*bin/* .venv/bin/
+        ;;
+    *) $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $program >/dev/null ;;
+    esac
+done
+exit 0

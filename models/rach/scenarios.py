@@ -79,7 +79,7 @@ def _with_bursts(rng: np.random.Generator, cell: Cell) -> Cell:
         groups.append(
             Group(
                 devices=round(_log_uniform(rng, 0.05, 1.6) * _capacity_per_s(cell) * seconds),
-                events_per_s=_log_uniform(rng, 0.01, 0.15) / count,
+                events_per_s=_log_uniform(rng, 0.015, 0.15) / count,
                 event_s=(seconds * (1 - spread), seconds * (1 + spread)),
                 beta_shape=_BURST_SHAPES[rng.integers(len(_BURST_SHAPES))],
                 regular=bool(rng.random() < 0.1),
@@ -88,23 +88,41 @@ def _with_bursts(rng: np.random.Generator, cell: Cell) -> Cell:
     return replace(cell, groups=tuple(groups))
 
 
-def _any_size(rng: np.random.Generator) -> Cell:
-    slot_ms = float(rng.choice([5, 5, 5, 1, 10, 20, 40]))
-    return replace(
-        _settings(rng), preambles=int(rng.choice([54, *rng.integers(4, 65, 3)])), slot_ms=slot_ms
+def _any_settings(rng: np.random.Generator) -> Cell:
+    cell = replace(
+        _settings(rng),
+        preambles=int(rng.choice([54, 54, 64, *rng.integers(4, 65, 3)])),
+        slot_ms=float(rng.choice([*[5] * 9, 1, 10, 20, 40])),
     )
+    return with_tr_limits(cell) if rng.random() < 0.15 else cell
 
 
 def _idle(rng: np.random.Generator) -> Cell:
-    cell = _any_size(rng)
-    load = rng.choice([0, _log_uniform(rng, 1e-4, 0.02)])
+    cell = _any_settings(rng)
+    load = 0 if rng.random() < 0.35 else _log_uniform(rng, 2e-4, 0.02)
     return replace(cell, groups=(_background(rng, cell, load),))
 
 
 def _steady(rng: np.random.Generator) -> Cell:
-    cell = _any_size(rng)
-    load = rng.choice([_log_uniform(rng, 0.02, 2.5), rng.uniform(0.1, 1.3)])
+    cell = _any_settings(rng)
+    loads = [_log_uniform(rng, 0.01, 0.7), rng.uniform(0.1, 1.2), _log_uniform(rng, 1.2, 6)]
+    load = rng.choice(loads, p=[0.55, 0.35, 0.1])
     return replace(cell, groups=(_background(rng, cell, load),))
+
+
+def _plateaus(rng: np.random.Generator) -> Cell:
+    """A light load that is switched on and off for a minute or so at a time."""
+    cell = _any_settings(rng)
+    seconds = _log_uniform(rng, 20, 120)
+    plateau = Group(
+        devices=round(_log_uniform(rng, 0.02, 0.5) * _capacity_per_s(cell) * seconds),
+        events_per_s=_log_uniform(rng, 0.01, 0.1),
+        event_s=(0.8 * seconds, 1.2 * seconds),
+        beta_shape=(1, 1),
+        first_event_s=rng.uniform(0, 20),
+    )
+    background = _background(rng, cell, rng.choice([0, _log_uniform(rng, 0.005, 0.3)]))
+    return replace(cell, groups=(background, plateau))
 
 
 def _near_reference(rng: np.random.Generator) -> Cell:
@@ -136,6 +154,7 @@ def _varied(**choices: list[int]) -> Callable[[np.random.Generator], Cell]:
 RANDOM: dict[str, Callable[[np.random.Generator], Cell]] = {
     "idle": _idle,
     "steady": _steady,
+    "plateaus": _plateaus,
     "bursty": _varied(),
     "near-reference": _near_reference,
     "few-preambles": _varied(preambles=list(range(4, 17))),

@@ -13,21 +13,23 @@ from models.rach.losses import loss
 from models.rach.network import Head, Network
 from models.rach.streams import Streams, simulate
 
-# Scenario, whether controllers bar it, and its share of the training cells.
+# Scenario, whether controllers bar it, and its share of the training cells. The shares are a
+# prior: with too few calm cells, the network expects a burst even in one that never has any.
 MIX = (
-    ("reference", False, 0.32),
-    ("reference", True, 0.13),
-    ("near-reference", False, 0.06),
-    ("near-reference", True, 0.03),
-    ("bursty", False, 0.10),
-    ("idle", False, 0.03),
-    ("steady", False, 0.06),
-    ("few-preambles", False, 0.03),
-    ("long-backoff", False, 0.04),
-    ("other-slot-length", False, 0.04),
-    ("grant-limited", False, 0.04),
-    ("grant-limited", True, 0.03),
-    ("random", True, 0.09),
+    ("reference", False, 0.25),
+    ("reference", True, 0.10),
+    ("near-reference", False, 0.04),
+    ("near-reference", True, 0.02),
+    ("idle", False, 0.08),
+    ("steady", False, 0.20),
+    ("plateaus", False, 0.04),
+    ("bursty", False, 0.07),
+    ("few-preambles", False, 0.025),
+    ("long-backoff", False, 0.03),
+    ("other-slot-length", False, 0.03),
+    ("grant-limited", False, 0.025),
+    ("grant-limited", True, 0.02),
+    ("random", True, 0.07),
 )
 _STREAM_SLOTS = 8 * WINDOW_SLOTS + TAIL_SLOTS
 _FIRST_SEED = 2**32  # beyond any seed that `simulate` or `backtest` accepts

@@ -29,3 +29,11 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[train,dev]'
 	touch $@ .venv/installed
+
+bench: .venv/installed-dev .venv-peers/installed
+	$(BIN)/python -m benchmarks.throughput
+
+.venv-peers/installed: benchmarks/peers/requirements.txt constraints.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --constraint constraints.txt --editable . --requirement $<
+	touch $@

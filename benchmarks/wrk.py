@@ -1,0 +1,80 @@
+"""Drives a server with wrk, from the other core."""
+
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+import ormsgpack
+import psutil
+
+from tests.support.cells import update
+
+SERVER_CORE = ("taskset", "-c", "0")
+DRIVER_CORE = ("taskset", "-c", "1")
+_STAND_IN = 4_000_000_001  # as wide, in JSON and in MessagePack, as what updates.lua writes
+
+
+@dataclass
+class Traffic:
+    """Distinct cells that each post 100 slots, one or `bulk` to a request."""
+
+    path: str  # "{}" stands for the cell's id; without it the id goes in the body
+    cells: int = 1000
+    bulk: int = 0
+    packed: bool = False
+    connections: int = 64
+    prefix: str = "cell"
+    next_slot: int = 0
+
+    def _update(self, cell):
+        first = cell * 100
+        body = update(first, first + 100, cell % 4, start_slot=_STAND_IN)
+        if self.packed:
+            body |= {name: bytes(body[name]) for name in ("succeeded", "collided")}
+        return body if "{}" in self.path else {"cell_id": f"{self.prefix}-{cell}", **body}
+
+    def _request(self, first):
+        encode, media = (ormsgpack.packb, "msgpack") if self.packed else (orjson.dumps, "json")
+        updates = [self._update(first + offset) for offset in range(self.bulk or 1)]
+        body = encode({"updates": updates} if self.bulk else updates[0])
+        head = (
+            f"POST {self.path.format(f'{self.prefix}-{first}')} HTTP/1.1\r\nhost: bench\r\n"
+            f"content-type: application/{media}\r\ncontent-length: {len(body)}\r\n\r\n"
+        )
+        return head.encode() + body.replace(encode(_STAND_IN), b"<start slot>")
+
+    def drive(self, url, seconds):
+        """wrk's count of successful requests, the time it ran, and latency percentiles."""
+        requests = map(self._request, range(0, self.cells, self.bulk or 1))
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(b"<next request>".join(requests))
+            file.flush()
+            script = Path(__file__).with_name("updates.lua")
+            options = [
+                "-t1",
+                f"-c{self.connections}",
+                f"-d{seconds}s",
+                "--timeout",
+                "10s",
+                "-s",
+                script,
+            ]
+            arguments = [file.name, str(self.next_slot), "msgpack" if self.packed else "json"]
+            command = [*DRIVER_CORE, "wrk", *options, url, "--", *arguments]
+            output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        result = json.loads(output.splitlines()[-1])
+        self.next_slot += 100 * (result["ok"] * (self.bulk or 1) // self.cells + 2)
+        return result
+
+
+def cpu_seconds(server):
+    """Of a server's whole process tree."""
+    root = psutil.Process(server.process.pid)
+    return sum(sum(each.cpu_times()[:2]) for each in [root, *root.children(recursive=True)])
+
+
+def resident_bytes(server):
+    return psutil.Process(server.process.pid).memory_info().rss

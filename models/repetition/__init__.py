@@ -1,0 +1,1 @@
+"""The fewest eMTC repetitions that meet a BLER target, from per-subcarrier SINR."""

@@ -1,0 +1,120 @@
+"""Fits the paper's classifiers, then every method's map from score to BLER, on simulations."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from skl2onnx import convert_sklearn
+from skl2onnx.common.data_types import FloatTensorType, Int64TensorType
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import SVC, LinearSVC
+
+from models.folder import ModelFolder, pack_arrays
+from models.repetition import methods
+from models.repetition.grants import MIN_TBS_BITS
+from models.repetition.link import Code, Floats, emtc_code, from_db
+from models.repetition.predictor import CALIBRATION, calibrated
+from models.repetition.scenarios import Scenario
+from models.repetition.simulator import simulate
+
+NEIGHBOURS = 30
+_LENGTHS = (1, 3, 6, 12, 24, 48, 72)
+_SCENARIOS = [
+    Scenario("ETU", length, antennas, share)
+    for length in _LENGTHS
+    for antennas in (1, 2)
+    for share in (0, 0.3, 0.6)
+]
+_CALIBRATION_BLOCKS = 20  # for each block that the classifiers learn from
+# skl2onnx would declare one score, where ONNX Runtime gives one for each class.
+_SVM_OUTPUTS = [("label", Int64TensorType([None])), ("scores", FloatTensorType([None, 2]))]
+
+
+class Blocks(NamedTuple):
+    """Blocks of one list length, each sent with one count."""
+
+    reported_db: Floats  # [blocks, values]
+    code: Code
+    bler: Floats  # [blocks, 1]
+    margin_db: Floats  # [blocks, 1]: of the true channel over the threshold
+
+
+def _blocks(count: int, error_db: float, rng: np.random.Generator) -> Iterator[Blocks]:
+    """Channels are moved to near their thresholds, where the outcome is in doubt."""
+    each = count // len(_SCENARIOS)
+    for scenario in _SCENARIOS:
+        channels = simulate(scenario, each, error_db, rng)
+        tbs_bits = np.geomspace(MIN_TBS_BITS, 1000, 50).round()[rng.integers(50, size=each)]
+        code = emtc_code(tbs_bits, 2 ** rng.integers(12, size=(each, 1)), scenario.subcarriers)
+        middle_db = np.median(channels.sinr_db, axis=1, keepdims=True)
+        spread_db = rng.choice([5, 15], (each, 1), p=[0.85, 0.15])
+        shift_db = code.flat_threshold_db - middle_db + rng.normal(0, spread_db)
+        sinr_db = channels.sinr_db + shift_db
+        margin_db = code.flat_db(from_db(code.effective_db(sinr_db))) - code.flat_threshold_db
+        yield Blocks(channels.reported_db + shift_db, code, code.bler(sinr_db), margin_db)
+
+
+def _decodable(groups: list[Blocks], arrays: list[Any]) -> Any:
+    """The groups' arrays as one, less the blocks whose code rate no SINR can make up for."""
+    return np.concatenate(arrays)[np.concatenate([g.code.decodable[:, 0] for g in groups])]
+
+
+def _to_onnx(model: Any, **settings: Any) -> bytes:
+    inputs = [("features", FloatTensorType([None, methods.FEATURES]))]
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # skl2onnx's own
+        graph = convert_sklearn(model, "repetition", inputs, target_opset=18, **settings)
+    graph.opset_import.sort(key=lambda opset: opset.domain)  # or the fingerprint varies by run
+    return bytes(graph.SerializeToString())
+
+
+def _fit_classifiers(groups: list[Blocks]) -> dict[str, bytes]:
+    inputs = _decodable(groups, [methods.features(g.reported_db, g.code) for g in groups])
+    margin_db = _decodable(groups, [g.margin_db[:, 0] for g in groups])
+    decoded = (margin_db > 0).astype(int)
+    knn = KNeighborsRegressor(NEIGHBOURS).fit(inputs, margin_db.clip(-10, 10))
+    linear = LinearSVC(C=10, dual=False).fit(inputs, decoded)
+    # A narrower kernel falls back to zero on very good channels, and gives them the most.
+    rbf = SVC(C=300, gamma=0.02).fit(inputs, decoded)
+    return {
+        "knn.onnx": _to_onnx(knn, options={"optim": "cdist"}),
+        "svm-linear.onnx": _to_onnx(linear, options={"raw_scores": True}, final_types=_SVM_OUTPUTS),
+        "svm-rbf.onnx": _to_onnx(rbf, options={"raw_scores": True, "zipmap": False}),
+    }
+
+
+def _calibrate(scorer: methods.Scorer, groups: list[Blocks]) -> Floats:
+    """The parameters of `calibrated` under which the blocks' outcomes are likeliest."""
+    scores = _decodable(
+        groups, [scorer.score(g.reported_db, g.code).swapaxes(0, 1) for g in groups]
+    )
+    waterfall_db = _decodable(groups, [g.code.waterfall_db for g in groups])
+    failed = _decodable(groups, [g.bler for g in groups])
+
+    def log_loss(calibration: Floats) -> float:
+        bler = calibrated(scores.swapaxes(0, 1), scorer.probabilities, waterfall_db, calibration)
+        bler = bler.clip(1e-9, 1 - 1e-9)
+        return float(-np.mean(failed * np.log(bler) + (1 - failed) * np.log1p(-bler)))
+
+    bounds = [(None, None), (0.01, None), (0, None)]
+    best: Floats = minimize(log_loss, [0, 1, 1], method="Nelder-Mead", bounds=bounds).x
+    return best.round(3)
+
+
+def train(blocks: int, error_db: float, seed: int) -> ModelFolder:
+    rng = np.random.default_rng([seed, 1])  # a stream that no `simulate --seed` draws from
+    command = (
+        f"slotcast repetition train --blocks {blocks} --report-error-db {error_db:g} --seed {seed}"
+    )
+    described = command, seed, {"report_error_db": error_db}
+    files = _fit_classifiers(list(_blocks(blocks, error_db, rng)))
+    scorers = methods.scorers(ModelFolder.new("repetition", files, *described))
+    held_out = list(_blocks(_CALIBRATION_BLOCKS * blocks, error_db, rng))
+    by_length = [[g for g in held_out if g.reported_db.shape[1] == n] for n in _LENGTHS]
+    fitted = {
+        name: np.array([_calibrate(scorer, groups) for groups in by_length])
+        for name, scorer in scorers.items()
+    }
+    files[CALIBRATION] = pack_arrays({"lengths": np.array(_LENGTHS), **fitted})
+    return ModelFolder.new("repetition", files, *described)

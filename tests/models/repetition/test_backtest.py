@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from sklearn.isotonic import IsotonicRegression
+
+from models.folder import ModelFolder
+from models.repetition import tables
+from models.repetition.backtest import Grant, Trial
+from models.repetition.predictor import Predictor
+from models.repetition.scenarios import SCENARIOS
+from models.repetition.simulator import simulate
+
+PREDICTOR = Predictor(ModelFolder.find("repetition"))
+
+
+def trial(scenario, count, **grant):
+    channels = simulate(SCENARIOS[scenario], count, 1, np.random.default_rng(5))
+    return Trial(PREDICTOR, channels, Grant(**grant), ["auto"])
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize(("tbs_bits", "target"), [(160, 0.1), (936, 0.01)])
+def test_auto_meets_the_target_on_unseen_channels(scenario, tbs_bits, target):
+    tried = trial(scenario, 1000, tbs_bits=tbs_bits, target_bler=target)
+    assert tried.failed("auto").mean() < target
+    assert tried.over_oracle("auto") > 0
+
+
+def test_auto_is_calibrated_and_beats_tables_of_the_same_bler():
+    tried = trial("urban", 20_000)
+    bler = tried.failed("auto").mean()
+    assert tried.expected_bler.mean() == pytest.approx(bler, rel=0.25)
+    for name in tried.tables:
+        assert 0.98 * bler < tried.failed(name).mean() <= bler
+        assert tried.saving(name) > 0.05
+    assert tried.saving("power table") > 0.15
+
+
+def test_fitted_thresholds_are_where_an_isotonic_fit_crosses_the_target():
+    rng = np.random.default_rng(0)
+    mean_db = np.sort(rng.uniform(-10, 10, 500))
+    bler = 1 / (1 + np.exp(mean_db + rng.normal(0, 2, 500)))
+    fit = IsotonicRegression(increasing=False).fit_transform(mean_db, bler)
+    hopeless, sure = np.ones(500), np.zeros(500)
+    thresholds_db = tables.fitted_thresholds_db(mean_db, np.c_[hopeless, bler, sure], 0.1)
+    assert thresholds_db.tolist() == [np.inf, mean_db[fit > 0.1].max(), -np.inf]

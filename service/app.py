@@ -13,10 +13,12 @@ from service.errors import ApiError, ErrorResponse, internal_error, invalid
 from service.http.bodies import error_response
 from service.http.gateway import OPEN_PATHS, Gateway
 from service.rach import routes as rach
+from service.repetition import routes as repetition
 from service.runtime import Runtime
 
 ROUTERS = (
     rach.router,
+    repetition.router,
     operations.router,
 )
 _REFUSAL = {"model": ErrorResponse, "description": "Refused; nothing has changed."}

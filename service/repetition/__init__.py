@@ -1,0 +1,1 @@
+"""Chooses eMTC repetitions over HTTP. It keeps no state."""

@@ -14,10 +14,12 @@ from service.http.bodies import error_response
 from service.http.gateway import OPEN_PATHS, Gateway
 from service.page import routes as page
 from service.rach import routes as rach
+from service.repetition import routes as repetition
 from service.runtime import Runtime
 
 ROUTERS = (
     rach.router,
+    repetition.router,
     operations.router,
     page.router,
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, NullFormatter
 
 _STYLE = {
     "axes.grid": True,
@@ -26,6 +27,10 @@ def figure(path: Path, title: str, panels: int = 1) -> Iterator[list[Axes]]:
         drawing = Figure(figsize=(1.5 + 4.5 * panels, 4.2), layout="constrained")
         drawing.suptitle(title)
         yield list(drawing.subplots(1, panels, squeeze=False)[0])
+        for axis in (axis for axes in drawing.axes for axis in (axes.xaxis, axes.yaxis)):
+            if isinstance(axis.get_major_formatter(), LogFormatter):  # its labels are math text
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(NullFormatter())
         path.parent.mkdir(parents=True, exist_ok=True)
         drawing.savefig(path, dpi=100, metadata={"Software": None})
     print(f"Wrote {path}", file=sys.stderr)

@@ -25,6 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in COMMAND_MODULES:
         module.register(commands)
     options = parser.parse_args(arguments)
+    # Once glibc has freed a block this large, it reuses smaller ones and stops paging each
+    # batch's arrays in afresh: a fifth of a bulk update's time (mallopt(3), M_MMAP_THRESHOLD).
+    bytes(16 * 2**20)
     try:
         return options.run(options) or 0
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 # Tests whose program is missing are skipped, except in CI.
 PATH=$PWD/.venv/bin:$PATH:/usr/sbin
 missing=
-for program in redis-server chromium openssl prometheus nginx; do
+for program in redis-server chromium curl openssl prometheus nginx; do
     command -v $program >/dev/null || missing="$missing $program"
 done
 [ -n "$missing" ] || exit 0

@@ -11,6 +11,7 @@ from models.rach import layout
 
 class BareModel:
     def __init__(self):
+        bytes(16 * 2**20)  # the allocator setting that slotcast gives itself
         folder = ModelFolder.find("rach")
         self.encoder, self.head = folder.session("encoder.onnx"), folder.session("head.onnx")
         self.blank = np.zeros(4 * folder.card.settings["width"], np.float32)

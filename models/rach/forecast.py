@@ -17,8 +17,9 @@ _TO_MEANS = (
     _TO_SLOTS.cumsum(axis=1) / np.arange(1, MAX_HORIZON_SLOTS + 1, dtype=np.float32)
 ).T.copy()
 # Congestion knot k covers the first 25 k slots; knot 0, the very first.
-_TO_HORIZONS = interpolation(np.maximum(_KNOT_SLOTS, 1), np.arange(MAX_HORIZON_SLOTS) + 1)
-_ROUNDING_ROOM = 0.002  # so that rounded series still sum to at most the preambles
+_TO_HORIZONS = interpolation(np.maximum(_KNOT_SLOTS, 1), np.arange(MAX_HORIZON_SLOTS) + 1).astype(
+    float
+)
 
 
 @lru_cache(maxsize=256)
@@ -48,18 +49,27 @@ class Forecast:
         arrays = self.shares, self.congested_by, self.correlation, self.log_demand
         return Forecast(self.preambles[rows], *(array[rows] for array in arrays))
 
-    def counts(self, horizon_slots: int, resolution_slots: int = 1) -> NDArray[np.float32]:
-        """Expected counts a slot, to three decimals: [cells, SERIES, values]."""
+    def counts(
+        self, horizon_slots: int, resolution_slots: int = 1, series: int = len(SERIES)
+    ) -> NDArray[np.float32]:
+        """Expected counts of the first `series`, to three decimals: [cells, series, values]."""
         matrix, _ = _to_values(horizon_slots, resolution_slots)
-        knots = self.shares * (self.preambles - _ROUNDING_ROOM).astype(np.float32)[:, None, None]
-        counts = knots.reshape(-1, KNOTS) @ matrix
-        return counts.round(3, out=counts).reshape(len(knots), len(SERIES), -1)
+        # Two thousandths short, so that the rounded series still sum to at most the preambles.
+        thousandths = (self.preambles * 1000 - 2).astype(np.float32)
+        counts = (self.shares[:, :series] * thousandths[:, None, None]).reshape(-1, KNOTS) @ matrix
+        np.rint(counts, out=counts)
+        counts /= 1000
+        return counts.reshape(len(thousandths), series, -1)
 
-    def congestion(self, horizon_slots: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-        """Probability of a congested slot in the horizon, and the slot where it passes one half."""
-        by_slot = self.congested_by @ _TO_HORIZONS[:, :horizon_slots]
-        probability = np.minimum(by_slot[:, -1].astype(np.float64).round(6), 1)
-        return probability, (by_slot >= FLAG_PROBABILITY - 1e-6).argmax(axis=1)
+    def probability(self, horizon_slots: int) -> NDArray[np.float64]:
+        """Of a congested slot within the horizon, to six decimals: [cells]."""
+        return np.asarray(
+            np.rint(self.congested_by @ _TO_HORIZONS[:, horizon_slots - 1] * 1e6) / 1e6
+        )
+
+    def starts_in_slots(self, cell: int) -> int:
+        """For a flagged cell, the slot by which congestion is more likely than not."""
+        return int((self.congested_by[cell] @ _TO_HORIZONS >= FLAG_PROBABILITY - 1e-6).argmax())
 
     def interval(
         self, coverage: float, horizon_slots: int, resolution_slots: int = 1

@@ -68,7 +68,7 @@ class Method(Protocol):
 
 
 def _prediction(forecast: Forecast) -> Prediction:
-    probability = np.stack([forecast.congestion(horizon)[0] for horizon in FLAG_HORIZONS], axis=1)
+    probability = np.stack([forecast.probability(horizon) for horizon in FLAG_HORIZONS], axis=1)
     return Prediction(forecast.counts(MAX_HORIZON_SLOTS), probability, forecast)
 
 

@@ -13,6 +13,9 @@ from models.rach import layout
 from models.rach.forecast import Forecast
 from models.rach.layout import CHANNELS, STEP_SLOTS
 
+_SHARES = slice(layout.OCCUPIED, layout.COLLIDED + 1)
+_NO_SLOT = np.zeros((2, 1), np.float32)
+
 
 @dataclass(frozen=True, slots=True)
 class FreshSlots:
@@ -58,9 +61,11 @@ class Predictor:
         lstm = states[:, :-CHANNELS].copy()
         done = 0
         # Cells with fewer steps drop out of the batch as they finish.
-        for until in sorted(set(steps.tolist()) - {0}):
-            rows = (steps >= until).nonzero()[0]
-            inputs = {"steps": sums[done:until].take(rows, 1), "state": lstm.take(rows, 0)}
+        lengths = set(steps.tolist())
+        fewest = min(lengths)
+        for until in sorted(lengths - {0}):
+            rows = slice(None) if until == fewest else (steps >= until).nonzero()[0]
+            inputs = {"steps": sums[done:until, rows], "state": lstm[rows]}
             [lstm[rows]] = self._encoder.run(None, inputs)
             done = until
         leftover = sums[steps, np.arange(len(steps))]
@@ -77,11 +82,11 @@ def _step_sums(
     edges = np.arange(0, (steps.max() + 2) * STEP_SLOTS, STEP_SLOTS)[:, None] - held
     edges[0] = 0
     edges = np.minimum(edges, fresh.lengths) + fresh.starts
-    running = np.zeros((2, fresh.counts.shape[1] + 1))
-    np.add.accumulate(fresh.counts, axis=1, dtype=np.float64, out=running[:, 1:])
-    at_edges = running.take(edges, axis=1)
-    sums = (edges[1:] - edges[:-1]).astype(np.float32)[..., None] * fresh.description
-    shares = (at_edges[:, 1:] - at_edges[:, :-1]) / fresh.preambles
-    sums[..., layout.OCCUPIED], sums[..., layout.COLLIDED] = shares
+    slots = (edges[1:] - edges[:-1]).astype(np.float32)
+    # reduceat needs every edge inside the array, and gives no zero for an empty span.
+    padded = np.concatenate([fresh.counts, _NO_SLOT], axis=1, dtype=np.float32)
+    totals = np.add.reduceat(padded, edges.T.ravel(), axis=1).reshape(2, len(held), -1)
+    sums = slots[..., None] * fresh.description
+    sums[..., _SHARES] = totals.T[:-1] * ((slots > 0) / fresh.preambles)[..., None]
     sums[0] += leftover
     return sums, steps

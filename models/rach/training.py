@@ -126,5 +126,6 @@ def train(cells: int, steps: int, width: int, seed: int) -> ModelFolder:
     torch.set_flush_denormal(True)
     network = Network(width)
     fit(network, training_streams(cells, seed), steps, seed)
+    torch.set_flush_denormal(False)
     command = f"slotcast rach train --cells {cells} --steps {steps} --width {width} --seed {seed}"
     return export(network, command, seed)

@@ -39,26 +39,27 @@ def render(forecast: Forecast, options: Sequence[Options], packed: Sequence[bool
 def _render_alike(forecast: Forecast, options: Sequence[Options], packed: bool) -> list[Parts]:
     shape = options[0]
     horizon = shape.horizon_slots
-    arrays = {"": forecast.counts(horizon, shape.resolution_slots)}
+    names = SERIES[:2] if shape.split_known else SERIES
+    arrays = {"": forecast.counts(horizon, shape.resolution_slots, len(names))}
     if shape.coverage:
         bounds = forecast.interval(shape.coverage, horizon, shape.resolution_slots)
         arrays["_lower"], arrays["_upper"] = bounds
     series: list[dict[str, Any]] = [{"start_slot": 0} for _ in options]
     for suffix, array in arrays.items():
-        for index, name in enumerate(SERIES[:2] if shape.split_known else SERIES):
+        for index, name in enumerate(names):
             key, rows = name + suffix, array[:, index]
-            for each, value in zip(series, row_bytes(rows) if packed else rows, strict=True):
+            # Not strict: running an array's iterator off its end is slow.
+            for each, value in zip(series, row_bytes(rows) if packed else rows, strict=False):
                 each[key] = value
 
-    probabilities, starts = forecast.congestion(horizon)
     congestion = [
         {
             "flag": (flag := probability >= FLAG_PROBABILITY),
             "probability": probability,
             "horizon_slots": horizon,
-            "starts_in_slots": start if flag else None,
+            "starts_in_slots": forecast.starts_in_slots(cell) if flag else None,
         }
-        for probability, start in zip(probabilities.tolist(), starts.tolist(), strict=True)
+        for cell, probability in enumerate(forecast.probability(horizon).tolist())
     ]
 
     advice: list[dict[str, Any] | None] = [None] * len(options)

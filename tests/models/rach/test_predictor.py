@@ -60,9 +60,8 @@ def test_any_forecast_is_in_range(predictor, preambles, busy, clash, horizon, re
     assert counts.shape == (1, 3, -(-horizon // resolution))
     assert (counts[:, 0] + counts[:, 1] <= preambles).all()
     assert ((lower >= 0) & (lower <= counts) & (counts <= upper) & (upper <= preambles)).all()
-    [probability], [starts_in] = forecast.congestion(horizon)
-    assert 0 <= probability <= forecast.congestion(400)[0][0] <= 1
-    assert starts_in < horizon
+    assert 0 <= forecast.probability(horizon) <= forecast.probability(400) <= 1
+    assert forecast.probability(horizon) < 0.5 or forecast.starts_in_slots(0) < horizon
 
 
 def test_intervals_are_beta_binomial_quantiles(predictor):
@@ -84,7 +83,7 @@ def test_an_idle_cell_is_never_flagged(predictor, preambles, settings):
         states, forecast = advance(
             predictor, states, *np.zeros((2, 1, slots)), preambles, **settings
         )
-        assert forecast.congestion(400)[0] < 0.05
+        assert forecast.probability(400) < 0.05
     assert np.mean(forecast.counts(400)[0, :2, -100:] ** 2) < 0.05
 
 

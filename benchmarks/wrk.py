@@ -36,7 +36,8 @@ class Traffic:
             body |= {name: bytes(body[name]) for name in ("succeeded", "collided")}
         return body if "{}" in self.path else {"cell_id": f"{self.prefix}-{cell}", **body}
 
-    def _request(self, first):
+    def request(self, first):
+        """The HTTP request for the cells from `first` on, with a marker for its start_slot."""
         encode, media = (ormsgpack.packb, "msgpack") if self.packed else (orjson.dumps, "json")
         updates = [self._update(first + offset) for offset in range(self.bulk or 1)]
         body = encode({"updates": updates} if self.bulk else updates[0])
@@ -48,7 +49,7 @@ class Traffic:
 
     def drive(self, url, seconds):
         """wrk's count of successful requests, the time it ran, and latency percentiles."""
-        requests = map(self._request, range(0, self.cells, self.bulk or 1))
+        requests = map(self.request, range(0, self.cells, self.bulk or 1))
         with tempfile.NamedTemporaryFile() as file:
             file.write(b"<next request>".join(requests))
             file.flush()

@@ -41,7 +41,7 @@ def show(tables: Sequence[Table], as_json: bool = False) -> None:
             heading = "\n".join(key.replace("_", " ").split(" ", 1))
             drawn.add_column(Text(heading), justify="left" if isinstance(value, str) else "right")
         for row in rows:
-            drawn.add_row(*(Text(_cell(value)) for value in row.values()))
+            drawn.add_row(*(Text(as_text(value)) for value in row.values()))
         console.print(Text(table.title, "bold"), drawn, "")
 
 
@@ -52,7 +52,7 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _cell(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3f}"
     return "-" if value is None else str(value)

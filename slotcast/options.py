@@ -9,6 +9,8 @@ from typing import TypeAlias, TypeVar
 Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 Number = TypeVar("Number", int, float)
 
+DEFAULT = " (default %(default)s)"
+
 
 def add_command(
     commands: Commands, name: str, run: Callable[[Namespace], int | None]
@@ -36,8 +38,23 @@ def between(kind: type[Number], low: float, high: float = math.inf) -> Callable[
 
 
 def add_seed(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=between(int, 0, 2**31), default=0, help=DEFAULT)
+
+
+def add_column_option(parser: ArgumentParser) -> None:
+    def renaming(text: str) -> tuple[str, str]:
+        name, _, header = text.partition("=")
+        if not header:
+            raise ArgumentTypeError("should be NAME=HEADER, such as time=Timestamp")
+        return name, header
+
     parser.add_argument(
-        "--seed", type=between(int, 0, 2**31), default=0, help="(default %(default)s)"
+        "--column",
+        type=renaming,
+        action="append",
+        default=[],
+        metavar="NAME=HEADER",
+        help="read a column from the file's column with this header; may be repeated",
     )
 
 

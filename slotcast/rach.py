@@ -3,33 +3,35 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from models.errors import InputError
 from models.rach.scenarios import SCENARIOS
 from slotcast.options import (
+    DEFAULT,
     Commands,
     add_backtest_options,
+    add_column_option,
     add_command,
     add_seed,
     add_subject,
     add_train_options,
     between,
 )
+from slotcast.rach_files import FILES, add_file_options, read_files
 
 if TYPE_CHECKING:
+    from models.rach.scoring import Score
     from models.report import Table
 
-_SIMULATED_SLOTS = 32000
+_TRAINING_STEPS, _FINE_TUNING_STEPS = 21000, 2500
 
 
 def _add_simulation_options(parser: ArgumentParser) -> None:
-    default = " (default %(default)s)"
-    parser.add_argument("--scenario", choices=SCENARIOS, default="reference", help=default)
-    parser.add_argument("--cells", type=between(int, 1), default=100, help=default)
-    parser.add_argument(
-        "--slots", type=between(int, 1), default=_SIMULATED_SLOTS, help="a cell" + default
-    )
+    parser.add_argument("--scenario", choices=SCENARIOS, default="reference", help=DEFAULT)
+    parser.add_argument("--cells", type=between(int, 1), default=100, help=DEFAULT)
+    parser.add_argument("--slots", type=between(int, 1), default=32000, help="a cell" + DEFAULT)
 
 
 def register(commands: Commands) -> None:
@@ -42,34 +44,47 @@ def register(commands: Commands) -> None:
 
     parser = add_command(subject, "train", train)
     add_train_options(parser)
-    default = " (default %(default)s)"
     parser.add_argument(
-        "--cells", type=between(int, 20), default=7000, help="to simulate" + default
+        "--steps",
+        type=between(int, 1),
+        help=f"(default {_TRAINING_STEPS}; with --from, at most {_FINE_TUNING_STEPS})",
     )
-    parser.add_argument("--steps", type=between(int, 1), default=21000, help=default)
     parser.add_argument(
-        "--width", type=between(int, 2, 512), default=64, help="of the LSTM" + default
+        "--cells", type=between(int, 20), default=7000, help="to simulate" + DEFAULT
     )
+    parser.add_argument(
+        "--width", type=between(int, 2, 512), default=64, help="of the LSTM" + DEFAULT
+    )
+    parser.add_argument(
+        "--from",
+        dest="files",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help=f"fine-tune the shipped model on {FILES}",
+    )
+    add_file_options(parser)
+    add_column_option(parser)
 
     parser = add_command(subject, "backtest", backtest)
     parser.add_argument(
-        "file", type=Path, nargs="?", help="npz of succeeded and collided; else cells are simulated"
+        "files", type=Path, nargs="*", metavar="FILE", help=f"{FILES}; else cells are simulated"
     )
     parser.add_argument(
         "--study",
         choices=["baselines", "scenarios", "counters", "uncertainty", "control"],
         default="baselines",
-        help="what to measure" + default,
+        help="what to measure" + DEFAULT,
     )
-    if_absent = "if the file does not say" + default
-    parser.add_argument("--preambles", type=between(int, 4, 64), default=54, help=if_absent)
-    parser.add_argument("--slot-ms", type=between(float, 1, 40), default=5, help=if_absent)
     parser.add_argument(
         "--delay-s",
         type=between(float, 0, 120),
         default=1.5,
-        help="until a barring change acts, with --study control" + default,
+        help="until a barring change acts, with --study control" + DEFAULT,
     )
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a report with plots")
+    add_file_options(parser)
+    add_column_option(parser)
     _add_simulation_options(parser)
     add_backtest_options(parser)
 
@@ -79,20 +94,33 @@ def simulate(options: Namespace) -> None:
     from models.rach import streams
     from models.rach.traces import Traces
 
+    if options.out.suffix.lower() != ".npz":
+        raise InputError("--out should end in .npz")
     simulated = streams.simulate(options.scenario, options.cells, options.slots, options.seed)
     Traces.of(simulated).save(options.out)
     print(f"Wrote {options.cells} cells of {options.slots} slots to {options.out}")
 
 
 def train(options: Namespace) -> None:
-    """Train the forecaster on randomised simulated cells, and score it on others."""
+    """Train the forecaster on randomised simulated cells, or fine-tune it on your traces."""
     from models import report
-    from models.rach import training
+    from models.folder import ModelFolder
+    from models.rach import fine_tuning, training
     from models.rach.backtest import for_card
 
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
-    folder = training.train(options.cells, options.steps, options.width, options.seed)
-    tables = for_card(folder, cells=min(200, options.cells // 5))
+    if options.files:
+        steps = options.steps or _FINE_TUNING_STEPS
+        names = " ".join(path.name for path in options.files)
+        command = f"slotcast rach train --from {names} --steps {steps} --seed {options.seed}"
+        traces = read_files(options.files, options)
+        folder, *tables = fine_tuning.fine_tune(
+            ModelFolder.find("rach"), traces, steps, options.seed, command
+        )
+    else:
+        steps = options.steps or _TRAINING_STEPS
+        folder = training.train(options.cells, steps, options.width, options.seed)
+        tables = for_card(folder, cells=min(200, options.cells // 5))
     folder.card.scores = report.as_data(tables)
     report.show(tables)
     print(f"Wrote {folder.save(options.out)}; serve it with --model-dir {options.out}")
@@ -101,16 +129,24 @@ def train(options: Namespace) -> None:
 def backtest(options: Namespace) -> None:
     """Score the served forecaster beside its baselines."""
     from models import report
+    from models.html_report import write_html
 
-    if options.plots:
+    if options.plots or options.html:
         from models.rach import figures  # fail now if matplotlib is missing
-    tables = _study(options)
+    subject, tables, scored = _study(options)
     report.show(tables, options.json)
     if options.plots:
-        figures.plot(tables, options.plots)
+        figures.plot(tables, scored, options.plots)
+        print(f"Wrote plots to {options.plots}", file=sys.stderr)
+    if options.html:
+        with TemporaryDirectory() as plots:
+            figures.plot(tables, scored, Path(plots))
+            write_html(options.html, "slotcast RACH backtest", subject, tables, Path(plots))
+        print(f"Wrote {options.html}", file=sys.stderr)
 
 
-def _study(options: Namespace) -> "list[Table]":
+def _study(options: Namespace) -> "tuple[str, list[Table], Score | None]":
+    """What was scored, the tables, and the model's own score where the plots need it."""
     from models.folder import ModelFolder
     from models.rach import backtest, control_study, streams, uncertainty
     from models.rach.predictor import Predictor
@@ -118,20 +154,28 @@ def _study(options: Namespace) -> "list[Table]":
 
     predictor = Predictor(ModelFolder.find("rach", options.model_dir))
     size = options.cells, options.slots, options.seed
-    if options.study in ("scenarios", "control") and options.file:
-        raise InputError(f"--study {options.study} simulates its own cells; leave the file out")
+    subject = f"Model {predictor.fingerprint} on simulated cells"
+    if options.study in ("scenarios", "control") and options.files:
+        raise InputError(f"--study {options.study} simulates its own cells; leave the files out")
     if options.study == "scenarios":
-        return backtest.across_scenarios(predictor, *size)
+        return subject, backtest.across_scenarios(predictor, *size), None
     if options.study == "control":
-        return control_study.study(predictor, options.scenario, *size, options.delay_s)
+        return (
+            subject,
+            control_study.study(predictor, options.scenario, *size, options.delay_s),
+            None,
+        )
 
-    if options.file:
-        traces = Traces.load(options.file, options.preambles, options.slot_ms)
+    if options.files:
+        traces = read_files(options.files, options)
+        names = ", ".join(path.name for path in options.files)
+        subject = f"Model {predictor.fingerprint} on {names}: {traces}"
     else:
         traces = Traces.of(streams.simulate(options.scenario, *size))
-    print(f"{options.file or 'Simulated ' + options.scenario}: {traces}", file=sys.stderr)
+        subject += f" ({options.scenario}): {traces}"
     if options.study == "counters":
-        return backtest.with_coarse_counters(predictor, traces)
+        return subject, backtest.with_coarse_counters(predictor, traces), None
     if options.study == "uncertainty":
-        return uncertainty.study(predictor, traces)
-    return backtest.against_baselines(predictor, traces)
+        return subject, uncertainty.study(predictor, traces), None
+    scores = backtest.compare(predictor, traces, backtest.ROLLING_BUFFERS)
+    return subject, backtest.against_baselines(scores), scores["flsp"]

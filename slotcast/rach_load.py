@@ -3,8 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
+from models.errors import InputError
 from models.rach.scenarios import SCENARIOS
-from slotcast.options import between
+from slotcast.options import DEFAULT, between
+from slotcast.rach_files import add_file_options, read_files
 
 if TYPE_CHECKING:
     from loadgen.run import Workload
@@ -16,8 +18,7 @@ _USUAL_BULK = 250
 
 def add_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("with --subject rach")
-    default = " (default %(default)s)"
-    group.add_argument("--scenario", choices=SCENARIOS, default="reference", help=default)
+    group.add_argument("--scenario", choices=SCENARIOS, default="reference", help=DEFAULT)
     group.add_argument(
         "--bulk",
         type=between(int, 1, 2000),
@@ -29,15 +30,16 @@ def add_options(parser: ArgumentParser) -> None:
     )
     group.add_argument("--msgpack", action="store_true", help="bulk, with packed arrays")
     group.add_argument(
-        "--horizon-slots", type=int, choices=[100, 200, 300, 400], default=200, help=default
+        "--horizon-slots", type=int, choices=[100, 200, 300, 400], default=200, help=DEFAULT
     )
+    add_file_options(group)
     group.add_argument(
         "--control",
         choices=["none", "reactive", "forecast"],
         help="close the loop, and report dropped devices and access delay",
     )
     group.add_argument(
-        "--delay-s", type=between(float, 0, 120), default=1.5, help="until barring acts" + default
+        "--delay-s", type=between(float, 0, 120), default=1.5, help="until barring acts" + DEFAULT
     )
 
 
@@ -52,19 +54,27 @@ def workload(options: Namespace) -> "Workload":
 
     bulk = options.bulk or _USUAL_BULK * options.msgpack
     pace = Pace(options.seconds, options.speed, bulk, options.msgpack, options.horizon_slots)
+    count = options.cells or _DISTINCT_CELLS
     source: Source
-    if options.control:
+    if options.control and options.replay:
+        raise InputError("a recording cannot react to barring; use --control or --replay")
+    if options.replay:
+        traces = read_files(options.replay, options)
+        source = Replay(traces, options.cells or len(traces.preambles))
+    elif options.control:
         rules: dict[str, control.Controller] = {
             "none": control.no_control,
             "reactive": control.TUNED_REACTIVE,
         }
-        cells = draw_cells(options.scenario, options.cells, options.seed)
+        cells = draw_cells(options.scenario, count, options.seed)
         controlled = control.ControlledCells(cells, options.seed, options.delay_s)
         source = ClosedLoop(controlled, options.control, rules.get(options.control))
     else:
-        slots = min(WARM_SLOTS + pace.ticks * streams.UPDATE_SLOTS, _DISTINCT_SLOTS)
-        distinct = min(options.cells, _DISTINCT_CELLS)
+        slots = min(
+            WARM_SLOTS + pace.ticks(streams.UPDATE_SLOTS) * streams.UPDATE_SLOTS, _DISTINCT_SLOTS
+        )
+        distinct = min(count, _DISTINCT_CELLS)
         traces = Traces.of(streams.simulate(options.scenario, distinct, slots, options.seed))
-        source = Replay(traces, options.cells)
+        source = Replay(traces, count)
     prefix = run_prefix()
-    return CellLoad(source, [f"{prefix}-{index}" for index in range(options.cells)], pace)
+    return CellLoad(source, [f"{prefix}-{index}" for index in range(len(source.preambles))], pace)

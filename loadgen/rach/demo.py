@@ -3,11 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from loadgen.rach.sources import Replay
-from loadgen.rach.workload import PERIOD_S, CellLoad, Pace
+from loadgen.rach.sources import Replay, Tick
+from loadgen.rach.workload import SLOT_S, CellLoad, Pace
 from models.rach.congestion import congested
 from models.rach.layout import WARM_SLOTS
 from models.rach.scenarios import NAMED
@@ -17,7 +14,6 @@ from models.rach.traces import Traces
 from models.rach.traffic import Group
 
 _HORIZON_SLOTS = 400
-_SLOT_S = 0.005
 _LONGEST_S = 120
 _BAR_WIDTH = 27
 _OTHERS = {"harbour": "reference", "old-town": "reference", "airport": "storm", "farms": "quiet"}
@@ -25,10 +21,10 @@ _ALARM = Group(30000, events_per_s=1 / 10, event_s=(14, 14), regular=True)
 
 
 def demo_load(seconds: float) -> CellLoad:
-    alarm = replace(_ALARM, first_event_s=WARM_SLOTS * _SLOT_S + 0.5)
+    alarm = replace(_ALARM, first_event_s=WARM_SLOTS * SLOT_S + 0.5)
     stadium = replace(NAMED["reference"], groups=(Group(60000, period_s=60), alarm))
     simulator = Simulator([stadium, *(NAMED[name] for name in _OTHERS.values())], seed=1)
-    counts = simulator.step(WARM_SLOTS + round(min(seconds + 3, _LONGEST_S) / _SLOT_S))
+    counts = simulator.step(WARM_SLOTS + round(min(seconds + 3, _LONGEST_S)) * 2 * UPDATE_SLOTS)
     traces = Traces(counts.succeeded, counts.collided, simulator.preambles, simulator.slot_ms)
     ids = ["stadium", *_OTHERS]
     pace = Pace(seconds, bulk=len(ids), horizon_slots=_HORIZON_SLOTS)
@@ -45,7 +41,7 @@ class _Commentary:
         self._flagged_at: int | None = None
         self._was_congested = False
 
-    def __call__(self, counts: NDArray[np.uint8], answers: dict[int, dict[str, Any]]) -> None:
+    def __call__(self, tick: Tick, answers: dict[int, dict[str, Any]]) -> None:
         if self._now == WARM_SLOTS:
             print(f"\nCell 'stadium', simulated: {_ALARM.devices:,} devices are about to wake.\n")
             print(f"  time  {'preambles in use':{_BAR_WIDTH + 7}}  in 2 s  congestion within 2 s")
@@ -55,20 +51,20 @@ class _Commentary:
         if 0 not in answers:
             return
         forecast, congestion = answers[0]["forecast"], answers[0]["congestion"]
-        share = counts[0].sum(axis=0).mean() / self._preambles
+        share = tick.counts[0].sum(axis=0).mean() / self._preambles
         coming = (forecast["succeeded"][-1] + forecast["collided"][-1]) / self._preambles
 
         note = ""
         if latest.any():
             note = "congested"
             if not self._was_congested and self._flagged_at is not None:
-                note += f": flagged {(began_at - self._flagged_at) * _SLOT_S:.1f} s before it began"
+                note += f": flagged {(began_at - self._flagged_at) * SLOT_S:.1f} s before it began"
         elif congestion["flag"]:
-            note = f"FLAG: expected in {congestion['starts_in_slots'] * _SLOT_S:.1f} s"
+            note = f"FLAG: expected in {congestion['starts_in_slots'] * SLOT_S:.1f} s"
         self._was_congested = bool(latest.any())
         self._flagged_at = (self._flagged_at or self._now) if congestion["flag"] else None
 
-        elapsed_s = (self._now - WARM_SLOTS) / UPDATE_SLOTS * PERIOD_S
+        elapsed_s = (self._now - WARM_SLOTS) * SLOT_S
         bar = "#" * round(share * _BAR_WIDTH)
         line = f"{elapsed_s:5.1f}s  [{bar:{_BAR_WIDTH}}] {share:4.0%}  {coming:6.0%}"
         print(f"{line}  {congestion['probability']:4.0%}  {note}".rstrip(), flush=True)

@@ -1,22 +1,32 @@
 """Where a run's slot counts come from: recorded traces, or cells that a controller acts on."""
 
-from typing import Protocol
+import itertools
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models.rach.control import ControlledCells, Controller, outcome_columns
 from models.rach.streams import UPDATE_SLOTS
-from models.rach.traces import Traces
+from models.rach.traces import NO_UPDATE, Traces
 from models.report import Table
+
+
+class Tick(NamedTuple):
+    """Every cell's next update."""
+
+    start_slots: NDArray[np.int64]  # [cells]
+    counts: NDArray[Any]  # [cells, 2, update_slots], as in Traces
 
 
 class Source(Protocol):
     preambles: NDArray[np.int64]  # [cells]
     slot_ms: NDArray[np.float64]  # [cells]
+    split_known: bool
+    bin_slots: int
+    update_slots: int
 
-    def next_counts(self) -> NDArray[np.uint8]:
-        """The next update's succeeded and collided: [cells, 2, UPDATE_SLOTS]."""
+    def next_tick(self) -> Tick: ...
 
     def barring(self, cell: int) -> dict[str, float] | None:
         """The `barring` field of the update just drawn."""
@@ -32,14 +42,22 @@ class Replay:
 
     def __init__(self, traces: Traces, cells: int) -> None:
         self._trace = np.arange(cells) % len(traces.preambles)
-        self._counts = np.stack([traces.succeeded, traces.collided], axis=1)
-        self._now = 0
         self.preambles, self.slot_ms = traces.preambles[self._trace], traces.slot_ms[self._trace]
+        self.split_known, self.bin_slots = traces.split_known, traces.bin_slots
+        self.update_slots = traces.update_slots
+        self._starts = traces.start_slots
+        self._updates = (self._starts != NO_UPDATE).sum(axis=1)[self._trace]
+        self._lap_slots = (self._starts.max(axis=1) - self._starts[:, 0])[
+            self._trace
+        ] + self.update_slots
+        counts = np.stack([traces.succeeded, traces.collided], axis=1)
+        self._counts = counts.reshape(len(counts), 2, -1, self.update_slots)
+        self._ticks = itertools.count()
 
-    def next_counts(self) -> NDArray[np.uint8]:
-        slots = np.arange(self._now, self._now + UPDATE_SLOTS)
-        self._now += UPDATE_SLOTS
-        return self._counts.take(slots, axis=2, mode="wrap").take(self._trace, axis=0)
+    def next_tick(self) -> Tick:
+        lap, update = np.divmod(next(self._ticks), self._updates)
+        starts = self._starts[self._trace, update] + lap * self._lap_slots
+        return Tick(starts, self._counts[self._trace, :, update])
 
     def barring(self, cell: int) -> None:
         return None
@@ -54,13 +72,16 @@ class Replay:
 class ClosedLoop:
     """Barred by a local rule, or with none given, by the service's advice."""
 
+    split_known, bin_slots, update_slots = True, 1, UPDATE_SLOTS
+
     def __init__(self, cells: ControlledCells, name: str, rule: Controller | None) -> None:
         self._cells, self._name, self._rule = cells, name, rule
         self.preambles, self.slot_ms = cells.simulator.preambles, cells.simulator.slot_ms
 
-    def next_counts(self) -> NDArray[np.uint8]:
+    def next_tick(self) -> Tick:
+        starts = np.full(len(self.preambles), self._cells.simulator.now)
         self._last = self._cells.step()
-        return np.stack([self._last.succeeded, self._last.collided], axis=1)
+        return Tick(starts, np.stack([self._last.succeeded, self._last.collided], axis=1))
 
     def barring(self, cell: int) -> dict[str, float]:
         return {

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from loadgen.client import Client, Connection
 from loadgen.rach.scorecard import Scorecard
-from loadgen.rach.sources import Source
+from loadgen.rach.sources import Source, Tick
 from models.rach.layout import WARM_SLOTS
-from models.rach.streams import UPDATE_SLOTS
 from models.report import Table
 
-PERIOD_S = 0.5
-_WARM_UP_BULK = 100
+SLOT_S = 0.005  # real time, whatever a cell's own `slot_ms`
+_WARM_UP_BULK = 500
+_DEFAULTS = {"slot_ms": 5, "bin_slots": 1, "horizon_slots": 200}
 
 
 @dataclass(frozen=True)
@@ -27,57 +27,60 @@ class Pace:
     msgpack: bool = False
     horizon_slots: int = 200
 
-    @property
-    def ticks(self) -> int:
-        return max(1, round(self.seconds * self.speed / PERIOD_S))
+    def ticks(self, update_slots: int) -> int:
+        return max(1, round(self.seconds * self.speed / (update_slots * SLOT_S)))
 
 
-# Called after each tick with its counts and the answers that came, by cell.
-Watcher = Callable[[NDArray[np.uint8], dict[int, dict[str, Any]]], None]
+# Called after each tick with the answers that came for the scored cells.
+Watcher = Callable[[Tick, dict[int, dict[str, Any]]], None]
 
 
 class CellLoad:
     def __init__(self, source: Source, ids: list[str], pace: Pace, watch: Watcher | None = None):
         self._source, self._ids, self._pace, self._watch = source, ids, pace, watch
-        self._period_s = PERIOD_S / pace.speed
-        self.seconds = pace.ticks * self._period_s
-        self.offered = pace.ticks * len(ids)
-        self._scorecard = Scorecard(source.preambles, pace.horizon_slots)
-        self._next_slot = 0
-        self._settings = [
-            {"preambles": preambles}
-            | ({"slot_ms": slot_ms} if slot_ms != 5 else {})
-            | ({"horizon_slots": pace.horizon_slots} if pace.horizon_slots != 200 else {})
-            for preambles, slot_ms in zip(
-                source.preambles.tolist(), source.slot_ms.tolist(), strict=True
+        self._period_s = source.update_slots * SLOT_S / pace.speed
+        self._ticks = pace.ticks(source.update_slots)
+        self.seconds = self._ticks * self._period_s
+        self.offered = self._ticks * len(ids)
+        self._scorecard = Scorecard(source, pace.horizon_slots)
+        self._settings = []
+        for preambles, slot_ms in zip(
+            source.preambles.tolist(), source.slot_ms.tolist(), strict=True
+        ):
+            chosen = {
+                "slot_ms": slot_ms,
+                "bin_slots": source.bin_slots,
+                "horizon_slots": pace.horizon_slots,
+            }
+            self._settings.append(
+                {"preambles": preambles, **dict(chosen.items() - _DEFAULTS.items())}
             )
-        ]
 
     async def prepare(self, client: Client) -> None:
         """Give every cell enough history to be `ready`, with no control yet."""
-        parts = [self._source.next_counts() for _ in range(WARM_SLOTS // UPDATE_SLOTS)]
-        history = np.concatenate(parts, axis=2)
 
-        async def warm_up(connection: Connection, cells: range) -> None:
-            await connection.call("POST", "/slots", self._bulk(history, cells, True), msgpack=True)
+        async def warm_up(tick: Tick, connection: Connection, cells: range) -> None:
+            body = {"updates": self._updates(tick, cells, named=True, packed=True)}
+            await connection.call("POST", "/slots", body, msgpack=True)
 
-        await client.each(self._batches(_WARM_UP_BULK), warm_up)
-        self._next_slot = WARM_SLOTS
+        for _ in range(0, WARM_SLOTS, self._source.update_slots):
+            await client.each(
+                self._batches(_WARM_UP_BULK), partial(warm_up, self._source.next_tick())
+            )
 
     async def drive(self, client: Client) -> None:
-        for tick in range(self._pace.ticks):
+        for number in range(self._ticks):
             if client.now_s() > client.give_up_s:
                 return
-            counts = self._source.next_counts()
-            self._scorecard.begin_tick(counts)
+            tick = self._source.next_tick()
+            self._scorecard.begin_tick(tick)
             advice = np.full(len(self._ids), np.nan)
             answers: dict[int, dict[str, Any]] = {}
-            send = partial(self._send, client, tick, counts, advice, answers)
+            send = partial(self._send, client, number, tick, advice, answers)
             await client.each(self._batches(self._pace.bulk or 1), send)
-            self._next_slot += UPDATE_SLOTS
             self._source.act(advice)
             if self._watch:
-                self._watch(counts, answers)
+                self._watch(tick, answers)
 
     async def clean_up(self, client: Client) -> None:
         await client.each(self._ids, lambda link, name: link.call("DELETE", f"/cells/{name}"))
@@ -89,42 +92,49 @@ class CellLoad:
         cells = range(len(self._ids))
         return [cells[start : start + size] for start in cells[::size]]
 
-    def _update(self, counts: NDArray[np.uint8], cell: int, packed: bool) -> dict[str, Any]:
-        succeeded, collided = counts[cell, 0], counts[cell, 1]
-        update = {
-            "start_slot": self._next_slot,
-            "succeeded": succeeded.tobytes() if packed else succeeded,
-            "collided": collided.tobytes() if packed else collided,
-            **self._settings[cell],
-        }
-        if barring := self._source.barring(cell):
-            update["barring"] = barring
-        return update
-
-    def _bulk(self, counts: NDArray[np.uint8], cells: range, packed: bool) -> dict[str, Any]:
-        updates = [self._update(counts, cell, packed) for cell in cells]
-        for cell, update in zip(cells, updates, strict=True):
-            update["cell_id"] = self._ids[cell]
-        return {"updates": updates}
+    def _updates(self, tick: Tick, cells: range, named: bool, packed: bool) -> list[dict[str, Any]]:
+        source, rows = self._source, slice(cells.start, cells.stop)
+        counts = np.ascontiguousarray(tick.counts[rows])
+        if source.bin_slots > 1:
+            bins = counts.reshape(len(cells), 2, -1, source.bin_slots)
+            counts, packed = bins.sum(axis=-1, dtype=float).round(2), False
+        names = ("succeeded", "collided") if source.split_known else ("occupied",)
+        updates = []
+        for row, (cell, start) in enumerate(
+            zip(cells, tick.start_slots[rows].tolist(), strict=True)
+        ):
+            update = {"start_slot": start, **self._settings[cell]}
+            for index, name in enumerate(names):
+                update[name] = counts[row, index].tobytes() if packed else counts[row, index]
+            if named:
+                update["cell_id"] = self._ids[cell]
+            if barring := source.barring(cell):
+                update["barring"] = barring
+            updates.append(update)
+        return updates
 
     async def _send(
         self,
         client: Client,
-        tick: int,
-        counts: NDArray[np.uint8],
+        number: int,
+        tick: Tick,
         advice: NDArray[np.float64],
         answers: dict[int, dict[str, Any]],
         connection: Connection,
         cells: range,
     ) -> None:
-        due_s = (tick + cells.start / len(self._ids)) * self._period_s
-        if self._pace.bulk:
-            body = self._bulk(counts, cells, self._pace.msgpack)
-            reply = await connection.post("/slots", body, due_s, len(cells), self._pace.msgpack)
+        due_s = (number + cells.start / len(self._ids)) * self._period_s
+        bulk, msgpack = self._pace.bulk > 0, self._pace.msgpack
+        updates = self._updates(tick, cells, named=bulk, packed=msgpack)
+        if bulk:
+            reply = await connection.post(
+                "/slots", {"updates": updates}, due_s, len(cells), msgpack
+            )
             results = reply["results"] if reply else []
         else:
-            path = f"/cells/{self._ids[cells.start]}/slots"
-            reply = await connection.post(path, self._update(counts, cells.start, False), due_s)
+            reply = await connection.post(
+                f"/cells/{self._ids[cells.start]}/slots", updates[0], due_s
+            )
             results = [reply] if reply else []
         for cell, answer in zip(cells, results, strict=False):
             if "error" in answer:

@@ -1,11 +1,15 @@
 """Backtests of the forecast, through the predictor that the service uses."""
 
 from collections.abc import Iterable
+from itertools import product
+from typing import Any
 
 from tqdm import tqdm
 
+from models.errors import InputError
 from models.folder import ModelFolder
-from models.rach.methods import Feed, Flsp, Method, Persistence, Rolling
+from models.rach.episodes import warnings_table, worst_table
+from models.rach.methods import Flsp, Method, Persistence, Rolling
 from models.rach.predictor import Predictor
 from models.rach.scenarios import NAMED, RANDOM
 from models.rach.scoring import Score, Truth, mse_columns, score
@@ -16,23 +20,30 @@ from models.report import Table
 ROLLING_BUFFERS = (0, 100, 200, 300, 400)
 
 
-def against_baselines(
-    predictor: Predictor, traces: Traces, buffers: Iterable[int] = ROLLING_BUFFERS
-) -> list[Table]:
-    feed = Feed(traces)
-    truth = Truth(feed)
-    methods: dict[str, Method] = {"flsp": Flsp(feed, predictor), "persistence": Persistence(feed)}
-    methods |= {f"rolling {slots}": Rolling(feed, predictor, slots) for slots in buffers}
+def compare(predictor: Predictor, traces: Traces, buffers: Iterable[int] = ()) -> dict[str, Score]:
+    """FLSP, persistence, and the rolling algorithm at each buffer size."""
+    truth = Truth(traces)
+    methods: dict[str, Method] = {
+        "flsp": Flsp(traces, predictor),
+        "persistence": Persistence(traces),
+    }
+    methods |= {f"rolling {slots}": Rolling(traces, predictor, slots) for slots in buffers}
     progress = tqdm(methods.items(), "scoring", leave=False, disable=None)
-    scores = {name: score(method, truth) for name, method in progress}
-    raw = [
-        {"method": name, **mse_columns(s.mse), **s.f1_columns(), "us_per_update": s.update_us}
-        for name, s in scores.items()
-    ]
+    return {name: score(method, truth) for name, method in progress}
+
+
+def _accuracy(scores: dict[str, Score]) -> list[dict[str, Any]]:
+    return [{"method": name, **mse_columns(s.mse), **s.f1_columns()} for name, s in scores.items()]
+
+
+def against_baselines(scores: dict[str, Score]) -> list[Table]:
+    raw = [row | {"us_per_update": scores[row["method"]].update_us} for row in _accuracy(scores)]
     filtered = [{"method": name, **mse_columns(s.filtered_mse)} for name, s in scores.items()]
     return [
         Table("raw", "Against raw counts, by horizon in slots (200 is 1 s at 5 ms)", raw),
         Table("filtered", "Against targets smoothed as in the paper; inputs stay raw", filtered),
+        warnings_table({name: scores[name] for name in ("flsp", "persistence")}),
+        worst_table(scores["flsp"]),
     ]
 
 
@@ -40,30 +51,25 @@ def for_card(folder: ModelFolder, cells: int) -> list[Table]:
     """A new model's scores on simulated cells that training never saw."""
     tables = []
     for scenario in ("reference", "random"):
-        traces = Traces.of(simulate(scenario, cells, slots=32000, seed=0))
-        raw, _ = against_baselines(Predictor(folder), traces, buffers=())
-        rows = [{k: v for k, v in row.items() if k != "us_per_update"} for row in raw.rows]
-        tables.append(Table(f"simulated_{scenario}", f"{cells} simulated {scenario} cells", rows))
+        scores = compare(Predictor(folder), Traces.of(simulate(scenario, cells, 32000, seed=0)))
+        tables.append(
+            Table(f"simulated_{scenario}", f"{cells} simulated {scenario} cells", _accuracy(scores))
+        )
     return tables
-
-
-def _pair(predictor: Predictor, feed: Feed) -> tuple[Score, Score]:
-    truth = Truth(feed)
-    return score(Flsp(feed, predictor), truth), score(Persistence(feed), truth)
 
 
 def across_scenarios(predictor: Predictor, cells: int, slots: int, seed: int) -> list[Table]:
     """Every named scenario and random kind: unbarred, and barred with the model told or not."""
     rows = []
     for scenario in tqdm([*NAMED, *RANDOM], "scenarios", leave=False, disable=None):
-        free, barred = (Traces.of(simulate(scenario, cells, slots, seed, b)) for b in (False, True))
-        feeds = {
-            "none": Feed(free),
-            "untold": Feed(barred),
-            "told": Feed(barred, barring_told=True),
+        free, barred = (simulate(scenario, cells, slots, seed, each) for each in (False, True))
+        ways = {
+            "none": Traces.of(free),
+            "untold": Traces.of(barred),
+            "told": Traces.of(barred, True),
         }
-        for barring, feed in feeds.items():
-            model, persistence = _pair(predictor, feed)
+        for barring, traces in ways.items():
+            model, persistence = compare(predictor, traces).values()
             rows.append(
                 {
                     "scenario": scenario,
@@ -79,18 +85,26 @@ def across_scenarios(predictor: Predictor, cells: int, slots: int, seed: int) ->
 
 def with_coarse_counters(predictor: Predictor, traces: Traces) -> list[Table]:
     """What is lost with the counters that real base stations have."""
+    if not traces.split_known or traces.bin_slots > 1 or traces.gaps().any():
+        raise InputError(
+            "--study counters needs succeeded and collided for every slot, with no gaps"
+        )
     rows = []
-    for occupied_only in (False, True):
-        for bin_slots in (1, 100, 200):
-            model, persistence = _pair(predictor, Feed(traces, occupied_only, bin_slots))
-            rows.append(
-                {
-                    "input": "occupied" if occupied_only else "both series",
-                    "bin_slots": bin_slots,
-                    **mse_columns(model.mse),
-                    **mse_columns(model.occupied_mse, "occupied"),
-                    **mse_columns(persistence.occupied_mse, "persistence"),
-                }
-            )
+    for split_known, bin_slots in product((True, False), (1, 100, 200)):
+        coarse = traces.coarsened(split_known, bin_slots)
+        truth = Truth(traces, coarse.update_slots)
+        model, persistence = (
+            score(Flsp(coarse, predictor), truth),
+            score(Persistence(coarse), truth),
+        )
+        rows.append(
+            {
+                "input": "both series" if split_known else "occupied",
+                "bin_slots": bin_slots,
+                **mse_columns(model.mse),
+                **mse_columns(model.occupied_mse, "occupied"),
+                **mse_columns(persistence.occupied_mse, "persistence"),
+            }
+        )
     title = "MSE by input: of both series, of occupied, and of persistence on occupied"
     return [Table("counters", title, rows)]

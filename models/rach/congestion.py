@@ -1,5 +1,7 @@
 """Which slots count as congested. It looks ahead, so it is a label and never an input."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,16 +10,17 @@ RUN_SLOTS = 250
 OCCUPIED_SHARE = 0.75
 
 
-def window_sums(values: ArrayLike, before: int, after: int) -> NDArray[np.int32]:
+def window_sums(values: ArrayLike, before: int, after: int) -> NDArray[Any]:
     """Sum of each value with its neighbours on the last axis, cut off at the ends."""
     array = np.asarray(values)
     padding = [(0, 0)] * (array.ndim - 1) + [(before + 1, after)]
-    running: NDArray[np.int32] = np.pad(array, padding).cumsum(axis=-1, dtype=np.int32)
+    exact = np.float64 if array.dtype.kind == "f" else np.int32
+    running: NDArray[Any] = np.pad(array, padding).cumsum(axis=-1, dtype=exact)
     width = before + after + 1
-    return running[..., width:] - running[..., :-width]
+    return np.asarray(running[..., width:] - running[..., :-width])
 
 
-def congested(occupied: NDArray[np.uint8], preambles: ArrayLike) -> NDArray[np.bool_]:
+def congested(occupied: NDArray[Any], preambles: ArrayLike) -> NDArray[np.bool_]:
     """Slots in a run of 250 or more whose 101-slot mean occupancy is over 75%.
 
     `occupied` is [cells, slots] and `preambles` [cells]; the result is [cells, slots].

@@ -32,6 +32,9 @@ class Window(NamedTuple):
     demand: Tensor  # [DEMAND_WINDOWS]: of capacity; NaN past the stream's end
 
 
+Batches = Iterator[tuple[Window, Tensor]]
+
+
 def _running(values: NDArray[np.generic]) -> NDArray[np.float64]:
     """Sums of the first 0, 1, 2 ... values along the last axis."""
     sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
@@ -39,13 +42,26 @@ def _running(values: NDArray[np.generic]) -> NDArray[np.float64]:
     return sums
 
 
-class _Episode:
-    """Some streams, each reported in a way drawn at random: split or not, binned, barring told."""
+class Recorded(NamedTuple):
+    """How a user's streams were reported. Their barring and demand are not known."""
 
-    def __init__(self, streams: Streams, cells: NDArray[np.int64], rng: np.random.Generator):
+    split_known: bool
+    bin_slots: int
+
+
+class _Episode:
+    """Some streams. Simulated ones are each reported in a way drawn at random."""
+
+    def __init__(
+        self,
+        streams: Streams,
+        cells: NDArray[np.int64],
+        rng: np.random.Generator,
+        recorded: Recorded | None,
+    ):
         self._rng = rng
         self._rows = np.arange(len(cells))[:, None]
-        span = np.s_[cells, rng.integers(STEP_SLOTS) :]
+        span = np.s_[cells, 0 if recorded else rng.integers(STEP_SLOTS) :]
         succeeded, collided = streams.counts.succeeded[span], streams.counts.collided[span]
         self.slots = succeeded.shape[1]
         self._preambles = streams.preambles[cells, None]
@@ -65,6 +81,9 @@ class _Episode:
         self._bin_slots = np.where(binned, rng.choice(_BINS, shape), 1)
         ever_barred = pass_percent.min(axis=1, keepdims=True) < 100
         self._told = rng.random(shape) < np.where(ever_barred, 0.75, 0.2)
+        if recorded:
+            self._split_known[:], self._bin_slots[:] = recorded
+            self._told[:] = False
 
     def _reported(self, slot: NDArray[np.int64]) -> NDArray[np.float64]:
         """Running counts up to `slot` [cells, n], each bin spread evenly over its slots."""
@@ -99,7 +118,9 @@ class _Episode:
         offset = self._rng.integers(WINDOW_SLOTS, size=shape)
         offset = np.where(self._rng.random(shape) < 0.75, offset - offset % STEP_SLOTS, offset)
         offset[:, 0] = self._rng.integers(1, 3 * STEP_SLOTS, len(offset))
-        return start + offset - offset % self._bin_slots
+        first = start + -start % self._bin_slots
+        offset = np.maximum(start + offset - first, 0)
+        return np.asarray(first + offset - offset % self._bin_slots)
 
     def _demand(self, now: NDArray[np.int64]) -> NDArray[np.float64]:
         window_slots = np.rint(layout.DEMAND_WINDOW_S * 1000 / self._slot_ms[..., None]).astype(int)
@@ -130,16 +151,24 @@ class _Episode:
 
 
 def windows(
-    streams: Streams, cells: int, rng: np.random.Generator
-) -> Iterator[tuple[Window, Tensor]]:
+    streams: Streams, cells: int, rng: np.random.Generator, recorded: Recorded | None = None
+) -> Batches:
     """Endless consecutive windows of `cells` streams, with a [cells, 1] mask of states to keep.
 
     Some states outlive their stream and some are cleared within it, so that the network learns
     both to run for ever and to start in the middle of a burst.
     """
     while True:
-        episode = _Episode(streams, rng.integers(len(streams.preambles), size=cells), rng)
+        episode = _Episode(streams, rng.integers(len(streams.preambles), size=cells), rng, recorded)
         last_start = episode.slots - MAX_HORIZON_SLOTS - WINDOW_SLOTS - 1
         for start in range(0, last_start, WINDOW_SLOTS):
             keep = rng.random((cells, 1)) < (0.96 if start else 0.3)
             yield episode.window(start), torch.from_numpy(keep)
+
+
+def side_by_side(*sources: Batches) -> Batches:
+    """Several sources' cells in one batch."""
+    for batches in zip(*sources, strict=False):
+        steps, *others = zip(*(window for window, _ in batches), strict=True)
+        window = Window(torch.cat(steps, 1), *map(torch.cat, others))
+        yield window, torch.cat([keep for _, keep in batches])

@@ -4,13 +4,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from models.plots import figure
+from models.rach.episodes import worst_misses, worst_table
+from models.rach.forecast import SERIES
+from models.rach.layout import MAX_HORIZON_SLOTS
 from models.rach.methods import FLAG_HORIZONS
-from models.rach.scoring import MSE_HORIZONS
+from models.rach.scoring import MSE_HORIZONS, Score
 from models.report import Table
 
+_SHOWN_PAST_SLOTS = 800
 Rows = Sequence[dict[str, Any]]
 
 
@@ -36,6 +41,18 @@ def _error_by_input(axes: Axes, rows: Rows) -> None:
     _error_by_horizon(
         axes, [{**row, "method": f"{row['input']}, bins of {row['bin_slots']}"} for row in rows]
     )
+
+
+def _episodes(axes: Axes, rows: Rows) -> None:
+    names = [f"{row['method']}, {row['horizon_slots']} slots" for row in rows]
+    left = np.zeros(len(rows))
+    for key, colour in {"flagged_early": "C2", "flagged_late": "C1", "missed": "C3"}.items():
+        counts = [row[key] for row in rows]
+        axes.barh(names, counts, left=left, color=colour, label=key.replace("_", " "))
+        left += counts
+    axes.barh(names, [-row["false_alarms"] for row in rows], color="grey", label="false alarms")
+    axes.xaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
+    axes.set(xlabel="episodes", ylim=(len(rows) - 0.5, -2))
 
 
 def _reliability(axes: Axes, rows: Rows) -> None:
@@ -66,12 +83,31 @@ _PLOTS: dict[str, tuple[str, Callable[[Axes, Rows], None]]] = {
     "raw": ("Forecast error by horizon", _error_by_horizon),
     "scenarios": ("Each scenario, barred and not", _against_persistence),
     "counters": ("Forecast error by input", _error_by_input),
+    "warnings": ("Congestion caught, missed and falsely flagged", _episodes),
     "reliability": ("Reliability of the congestion probability", _reliability),
     "sweep": ("Drops against delay, for each controller's settings", _drops_against_delay),
 }
 
 
-def plot(tables: Sequence[Table], folder: Path) -> None:
+def _worst(score: Score, path: Path) -> None:
+    truth, misses = score.truth, worst_misses(score)
+    with figure(path, "The worst forecasts (thick), and the counts", len(misses)) as panels:
+        for axes, miss, row in zip(panels, misses, worst_table(score).rows, strict=True):
+            slots = np.arange(-_SHOWN_PAST_SLOTS, MAX_HORIZON_SLOTS)
+            actual = truth.counts[miss.cell, truth.series][:, miss.now + slots]
+            for index, name in enumerate(SERIES[truth.series]):
+                axes.plot(slots, actual[index], f"C{index}", linewidth=0.5, alpha=0.5)
+                axes.plot(miss.counts[index], f"C{index}", linewidth=2.5, label=name)
+            axes.set(
+                title=f"{row['cell'][-30:]}, slot {row['slot']}", xlabel="slots from the forecast"
+            )
+        panels[0].set(ylabel="preambles")
+        panels[0].legend()
+
+
+def plot(tables: Sequence[Table], score: Score | None, folder: Path) -> None:
+    if score:
+        _worst(score, folder / "rach-worst.png")
     for table in tables:
         if table.name in _PLOTS:
             title, draw = _PLOTS[table.name]

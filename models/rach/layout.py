@@ -7,6 +7,7 @@ STEP_SLOTS = 25
 MAX_HORIZON_SLOTS = 400
 KNOTS = MAX_HORIZON_SLOTS // STEP_SLOTS + 1  # the forecast is linear between knots
 WARM_SLOTS = 2000
+MAX_BRIDGED_GAP_SLOTS = 400  # after a longer gap, a cell starts afresh
 
 # Demand is forecast for consecutive windows, as a share of the cell's capacity.
 DEMAND_WINDOWS = 13
@@ -27,7 +28,7 @@ DEMAND_QUANTILES = (0.5, 0.85)
     LOG_BARRING_TIME,
 ) = range(10)
 CHANNELS = 10
-_LONGEST_TRAINED_BIN_SLOTS = 2000
+LONGEST_TRAINED_BIN_SLOTS = 2000
 _LONGEST_TRAINED_BARRING_S = 64
 
 
@@ -51,7 +52,7 @@ def describe(
         split_known,
         np.log(np.divide(preambles, 54)),
         np.log(np.divide(slot_ms, 5)),
-        np.log(np.minimum(bin_slots, _LONGEST_TRAINED_BIN_SLOTS)) / 4,
+        np.log(np.minimum(bin_slots, LONGEST_TRAINED_BIN_SLOTS)) / 4,
         ~np.isnan(pass_probability),
         barred,
         (barred > 0) * np.log(np.clip(barring_time_s, 4, _LONGEST_TRAINED_BARRING_S) / 4) / 2,

@@ -1,6 +1,5 @@
 """The forecasters that a backtest compares, behind one interface."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,50 +9,9 @@ from models.rach import layout
 from models.rach.forecast import Forecast
 from models.rach.layout import MAX_HORIZON_SLOTS
 from models.rach.predictor import FreshSlots, Predictor
-from models.rach.streams import UPDATE_SLOTS
 from models.rach.traces import Traces
 
 FLAG_HORIZONS = (200, 400)
-
-
-@dataclass(frozen=True)
-class Feed:
-    """Traces as a controller reports them."""
-
-    traces: Traces
-    occupied_only: bool = False
-    bin_slots: int = 1
-    barring_told: bool = False
-
-    @property
-    def update_slots(self) -> int:
-        return max(UPDATE_SLOTS, self.bin_slots)
-
-    def counts(self, start: int, end: int) -> NDArray[np.float32]:
-        """Succeeded and collided, [2, cells, slots], with each bin spread over its slots."""
-        span = np.s_[:, start:end]
-        counts = np.stack(
-            [self.traces.succeeded[span], self.traces.collided[span]], dtype=np.float32
-        )
-        if self.bin_slots == 1:
-            return counts
-        bins = counts.reshape(2, counts.shape[1], -1, self.bin_slots)
-        means: NDArray[np.float32] = bins.mean(axis=-1)
-        return means.repeat(self.bin_slots, axis=-1)
-
-    def fresh(self, start: int, end: int) -> FreshSlots:
-        traces = self.traces
-        succeeded, collided = self.counts(start, end)
-        barring: tuple[Any, ...] = ()
-        if self.barring_told and traces.pass_percent is not None:
-            barring = traces.pass_percent[:, start:end].mean(axis=1) / 100, traces.barring_time_s
-        description = layout.describe(
-            traces.preambles, traces.slot_ms, not self.occupied_only, self.bin_slots, *barring
-        )
-        known_collided = collided * (not self.occupied_only)
-        return FreshSlots.of_equal_length(
-            succeeded + collided, known_collided, traces.preambles, description
-        )
 
 
 class Prediction(NamedTuple):
@@ -67,22 +25,38 @@ class Method(Protocol):
         """Forecast from slot `now` on, having seen only the slots before it. `now` only grows."""
 
 
+def _fresh(traces: Traces, start: int, end: int) -> FreshSlots:
+    succeeded, collided = traces.succeeded[:, start:end], traces.collided[:, start:end]
+    barring: tuple[Any, ...] = ()
+    if traces.pass_percent is not None:
+        barring = traces.pass_percent[:, start:end].mean(axis=1) / 100, traces.barring_time_s
+    description = layout.describe(
+        traces.preambles, traces.slot_ms, traces.split_known, traces.bin_slots, *barring
+    )
+    return FreshSlots.of_equal_length(succeeded + collided, collided, traces.preambles, description)
+
+
 def _prediction(forecast: Forecast) -> Prediction:
     probability = np.stack([forecast.probability(horizon) for horizon in FLAG_HORIZONS], axis=1)
     return Prediction(forecast.counts(MAX_HORIZON_SLOTS), probability, forecast)
 
 
 class Flsp:
-    """What the service does: each slot enters the kept state once."""
+    """What the service does: each slot enters the kept state once, and a long gap clears it."""
 
-    def __init__(self, feed: Feed, predictor: Predictor, states: NDArray[np.float32] | None = None):
-        self._feed, self._predictor = feed, predictor
-        self._states = predictor.blank(len(feed.traces.preambles)) if states is None else states
+    def __init__(
+        self, traces: Traces, predictor: Predictor, states: NDArray[np.float32] | None = None
+    ):
+        self._traces, self._predictor = traces, predictor
+        self._states = predictor.blank(len(traces.preambles)) if states is None else states
+        self._restarts = traces.restarts()
         self._seen = 0
 
     def predict(self, now: int) -> Prediction:
-        for start in range(self._seen, now, self._feed.update_slots):
-            fresh = self._feed.fresh(start, start + self._feed.update_slots)
+        slots = self._traces.update_slots
+        for start in range(self._seen, now, slots):
+            self._states[self._restarts[:, start // slots]] = 0
+            fresh = _fresh(self._traces, start, start + slots)
             self._states, forecast = self._predictor.update(self._states, fresh)
         self._seen = now
         return _prediction(forecast)
@@ -91,29 +65,32 @@ class Flsp:
 class Rolling:
     """The paper's baseline: the same network, restarted each time on a buffer and the update."""
 
-    def __init__(self, feed: Feed, predictor: Predictor, buffer_slots: int) -> None:
-        self._feed, self._predictor = feed, predictor
-        self._slots = buffer_slots + feed.update_slots
+    def __init__(self, traces: Traces, predictor: Predictor, buffer_slots: int) -> None:
+        self._traces, self._predictor = traces, predictor
+        self._slots = buffer_slots + traces.update_slots
 
     def predict(self, now: int) -> Prediction:
-        fresh = self._feed.fresh(max(0, now - self._slots), now)
+        fresh = _fresh(self._traces, max(0, now - self._slots), now)
         _, forecast = self._predictor.update(self._predictor.blank(len(fresh.lengths)), fresh)
         return _prediction(forecast)
 
 
-class Persistence:
-    """The last update's mean goes on; flag when the last 50 slots are over 55% occupied."""
+def persistence_flag(occupied: NDArray[Any], preambles: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Are the last 50 of `occupied` [cells, slots] over 55% of the preambles?"""
+    return np.asarray(occupied[:, -50:].mean(axis=1) > 0.55 * preambles)
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
+
+class Persistence:
+    """The last update's mean goes on."""
+
+    def __init__(self, traces: Traces) -> None:
+        self._traces = traces
 
     def predict(self, now: int) -> Prediction:
-        succeeded, collided = self._feed.counts(now - self._feed.update_slots, now)
-        occupied = succeeded + collided
-        level = np.stack([succeeded, collided, occupied], axis=1).mean(axis=-1, keepdims=True)
-        flag = (
-            occupied[:, -50:].mean(axis=1, keepdims=True)
-            > 0.55 * self._feed.traces.preambles[:, None]
-        )
+        last = np.s_[:, now - self._traces.update_slots : now]
+        succeeded, collided = self._traces.succeeded[last], self._traces.collided[last]
+        series = np.stack([succeeded, collided, succeeded + collided], axis=1)
+        level = series.mean(axis=-1, keepdims=True, dtype=np.float32)
+        flag = persistence_flag(series[:, 2], self._traces.preambles)
         counts = np.broadcast_to(level, (*level.shape[:2], MAX_HORIZON_SLOTS))
-        return Prediction(counts, flag.repeat(len(FLAG_HORIZONS), axis=1).astype(float))
+        return Prediction(counts, np.outer(flag, np.ones(len(FLAG_HORIZONS))))

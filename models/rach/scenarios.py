@@ -37,6 +37,15 @@ NAMED = {
     "reference": Cell(_REFERENCE_GROUPS),
     "tr-model-1": tr_cell(1, 30000, first_event_s=0, events_per_s=1 / 20),
     "tr-model-2": tr_cell(2, 30000, first_event_s=35, events_per_s=1 / 40),
+    # Meters that report on the clock: nothing like it is in training.
+    "clockwork": Cell(
+        (
+            Group(30000, period_s=60),
+            Group(900, events_per_s=1 / 2.4, event_s=(0.6, 0.6), regular=True),
+            Group(3000, events_per_s=1 / 8.5, event_s=(1.5, 1.5), regular=True),
+            Group(2000, events_per_s=0.05),
+        )
+    ),
     "quiet": Cell((Group(600, period_s=60),)),
     "storm": Cell((Group(60000, period_s=60), Group(20000, events_per_s=1 / 15, first_event_s=30))),
 }

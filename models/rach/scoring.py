@@ -1,21 +1,26 @@
 """Scores a forecaster against what then happened."""
 
+import heapq
 import math
 import time
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models.errors import InputError
-from models.rach.congestion import congested
+from models.rach.congestion import congested, window_sums
 from models.rach.forecast import FLAG_PROBABILITY
-from models.rach.layout import MAX_HORIZON_SLOTS
-from models.rach.methods import FLAG_HORIZONS, Feed, Method
+from models.rach.layout import MAX_BRIDGED_GAP_SLOTS, MAX_HORIZON_SLOTS
+from models.rach.methods import FLAG_HORIZONS, Method
+from models.rach.traces import Traces
 
 HISTORY_SLOTS = 6000  # seen before the first forecast that is scored
 SEGMENT_SLOTS = 100
 MSE_HORIZONS = (100, 200, 300, 400)
+_KEPT_MISSES = 100
 
 
 def f1(flagged: NDArray[np.bool_], happened: NDArray[np.bool_]) -> float:
@@ -36,36 +41,69 @@ def savitzky_golay(values: NDArray[np.float32], window: int = 97) -> NDArray[np.
 
 
 class Truth:
-    """What happened in a feed, at the slots where forecasts are made."""
+    """What happened, and which forecasts are scored: those made after 6,000 slots with no
+    restart, and followed by a whole horizon with no gap."""
 
-    def __init__(self, feed: Feed) -> None:
-        traces = feed.traces
-        slots = traces.succeeded.shape[1]
-        self.forecast_slots = np.arange(
-            HISTORY_SLOTS, slots - MAX_HORIZON_SLOTS + 1, feed.update_slots
-        )
-        if not self.forecast_slots.size:
-            needed = HISTORY_SLOTS + MAX_HORIZON_SLOTS
-            raise InputError(f"scoring needs {needed:,} slots a cell or more, not {slots:,}")
+    def __init__(self, traces: Traces, every_slots: int = 0) -> None:
+        self.traces = traces
+        slots, step = traces.succeeded.shape[1], every_slots or traces.update_slots
+        first = -(-HISTORY_SLOTS // step) * step
+        self.forecast_slots = np.arange(first, slots - MAX_HORIZON_SLOTS + 1, step)
+        self.scored = self._scorable()  # [cells, forecasts]
+        if not self.scored.any():
+            raise InputError(
+                f"nothing to score: a forecast needs {HISTORY_SLOTS:,} slots before it with no gap "
+                f"over {MAX_BRIDGED_GAP_SLOTS}, and {MAX_HORIZON_SLOTS} after it with none"
+            )
+        self.series = np.s_[:2] if traces.split_known else np.s_[2:]  # the ones reported
         occupied = traces.succeeded + traces.collided
         self.counts = np.stack([traces.succeeded, traces.collided, occupied], axis=1)
-        self.filtered = savitzky_golay(self.counts[:, :2].astype(np.float32))
         self.congested = congested(occupied, traces.preambles)
         running = np.pad(self.congested.cumsum(axis=1, dtype=np.int32), ((0, 0), (1, 0)))
         now = self.forecast_slots[:, None]
-        self.congestion_ahead = running[:, now + np.array(FLAG_HORIZONS)] > running[:, now]
+        ahead = running[:, now + np.array(FLAG_HORIZONS)] > running[:, now]
+        self.congestion_ahead = ahead & self.scored[..., None]
         self.calm = ~self.congested[:, self.forecast_slots - 1]
+
+    def _scorable(self) -> NDArray[np.bool_]:
+        traces = self.traces
+        behind, ahead = (-(-n // traces.update_slots) for n in (HISTORY_SLOTS, MAX_HORIZON_SLOTS))
+        unbroken = window_sums(traces.restarts(), behind - 1, 0) == 0
+        followed = window_sums(traces.gaps() > 0, 0, ahead - 1) == 0
+        return np.asarray(unbroken & followed)[:, self.forecast_slots // traces.update_slots]
+
+    @cached_property
+    def filtered(self) -> NDArray[np.float32]:
+        return savitzky_golay(self.counts[:, self.series].astype(np.float32))
+
+    def noise_floor(self) -> float:
+        """The MSE that slot noise alone would cause, from slots too close for the rate to move.
+
+        They are ten apart, because a collision and its retries tie nearer ones together.
+        """
+        counts = self.counts[:, self.series].astype(np.float32)
+        spans = self.forecast_slots[:, None] + np.arange(SEGMENT_SLOTS)
+        halves = np.square(counts[..., spans + 10] - counts[..., spans]).mean(axis=(1, 3)) / 2
+        return float(halves[self.scored].mean()) if self.traces.bin_slots == 1 else math.nan
+
+
+class Miss(NamedTuple):
+    mse: float
+    now: int
+    cell: int
+    counts: NDArray[np.float32]  # the forecast, [series, MAX_HORIZON_SLOTS]
 
 
 @dataclass(frozen=True)
 class Score:
     """An MSE is over the last 100 slots of its horizon; arrays are [MSE_HORIZONS]."""
 
-    mse: NDArray[np.float64]  # mean of succeeded's and collided's
+    mse: NDArray[np.float64]  # mean over the series reported
     filtered_mse: NDArray[np.float64]
     occupied_mse: NDArray[np.float64]
     probability: NDArray[np.float64]  # [cells, forecasts, FLAG_HORIZONS]
     update_us: float
+    worst: list[Miss]
     truth: Truth
 
     @property
@@ -86,31 +124,39 @@ def mse_columns(values: NDArray[np.float64], name: str = "mse") -> dict[str, flo
     return {f"{name}_{h}": float(value) for h, value in zip(MSE_HORIZONS, values, strict=True)}
 
 
-def segment_mse(predicted: NDArray[np.floating], actual: NDArray[np.number]) -> NDArray[np.float64]:
-    """[cells, series, slots] to the MSE of each series over each 100 slots: [series, segments]."""
+def _segment_mse(predicted: NDArray[np.float32], actual: NDArray[Any]) -> NDArray[np.float32]:
+    """[cells, series, slots] to the MSE over each 100 slots: [cells, series, segments]."""
     error = (predicted - actual).reshape(*actual.shape[:2], -1, SEGMENT_SLOTS)
-    mse: NDArray[np.float64] = (
-        np.vecdot(error, error).mean(axis=0, dtype=np.float64) / SEGMENT_SLOTS
-    )
-    return mse
+    return np.asarray(np.vecdot(error, error) / SEGMENT_SLOTS)
 
 
 def score(method: Method, truth: Truth) -> Score:
-    raw, filtered, probabilities, seconds = [], [], [], []
-    for now in truth.forecast_slots.tolist():
+    raw, filtered = np.zeros((2, 3, len(MSE_HORIZONS)))
+    probabilities, seconds = [], []
+    worst: list[Miss] = []
+    for now, scored in zip(truth.forecast_slots.tolist(), truth.scored.T, strict=True):
         started = time.perf_counter()
         prediction = method.predict(now)
         seconds.append(time.perf_counter() - started)
+        probabilities.append(prediction.probability * scored[:, None])
         ahead = np.s_[..., now : now + MAX_HORIZON_SLOTS]
-        raw.append(segment_mse(prediction.counts, truth.counts[ahead]))
-        filtered.append(segment_mse(prediction.counts[:, :2], truth.filtered[ahead]))
-        probabilities.append(prediction.probability)
-    by_series = np.mean(raw, axis=0)
+        errors = _segment_mse(prediction.counts, truth.counts[ahead]) * scored[:, None, None]
+        raw += errors.sum(axis=0)
+        reported = prediction.counts[:, truth.series]
+        filtered[truth.series] += _segment_mse(reported, truth.filtered[ahead])[scored].sum(axis=0)
+
+        by_cell = errors[:, truth.series].mean(axis=(1, 2))
+        cell = int(by_cell.argmax())
+        if scored[cell]:
+            keep = heapq.heappush if len(worst) < _KEPT_MISSES else heapq.heappushpop
+            keep(worst, Miss(float(by_cell[cell]), now, cell, reported[cell].copy()))
+    forecasts = truth.scored.sum()
     return Score(
-        mse=by_series[:2].mean(axis=0),
-        filtered_mse=np.mean(filtered, axis=(0, 1)),
-        occupied_mse=by_series[2],
+        mse=raw[truth.series].mean(axis=0) / forecasts,
+        filtered_mse=filtered[truth.series].mean(axis=0) / forecasts,
+        occupied_mse=raw[2] / forecasts,
         probability=np.stack(probabilities, axis=1),
         update_us=float(np.median(seconds)) / len(truth.counts) * 1e6,
+        worst=sorted(worst, reverse=True),
         truth=truth,
     )

@@ -1,47 +1,97 @@
-"""Recorded or simulated slot counts, and the npz files that hold them."""
+"""Cells' slot counts, recorded or simulated, in the form that a controller reports them."""
 
-import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.errors import InputError
-from models.rach.streams import Streams
+from models.rach.layout import MAX_BRIDGED_GAP_SLOTS
+from models.rach.streams import UPDATE_SLOTS, Streams
+
+NO_UPDATE = -1
+
+
+def update_slots(bin_slots: int) -> int:
+    """The slots in an update: the fewest whole bins that make 100 or more."""
+    return -(-UPDATE_SLOTS // bin_slots) * bin_slots
 
 
 @dataclass(frozen=True)
 class Traces:
-    succeeded: NDArray[np.uint8]  # [cells, slots]
-    collided: NDArray[np.uint8]  # [cells, slots]
+    """Counts are [cells, slots], a bin's sum spread evenly over its slots. A cell's updates lie
+    end to end; `start_slots` says where each was in the recording, and so where the gaps are."""
+
+    succeeded: NDArray[Any]  # occupied, if not `split_known`
+    collided: NDArray[Any]  # zero, if not `split_known`
     preambles: NDArray[np.int64]  # [cells]
     slot_ms: NDArray[np.float64]  # [cells]
-    pass_percent: NDArray[np.uint8] | None = None  # [cells, slots]: the barring in force
+    split_known: bool = True
+    bin_slots: int = 1
+    recorded_starts: NDArray[np.int64] | None = None
+    names: tuple[str, ...] = ()
+    pass_percent: NDArray[np.uint8] | None = None  # [cells, slots]: the barring, if it is told
     barring_time_s: NDArray[np.float64] | None = None  # [cells]
 
     @staticmethod
-    def of(streams: Streams) -> "Traces":
+    def of(streams: Streams, barring_told: bool = False) -> "Traces":
         counts = streams.counts
-        return Traces(
-            counts.succeeded,
-            counts.collided,
-            streams.preambles,
-            streams.slot_ms,
-            counts.pass_percent,
-            streams.barring_time_s,
+        traces = Traces(counts.succeeded, counts.collided, streams.preambles, streams.slot_ms)
+        told = replace(
+            traces, pass_percent=counts.pass_percent, barring_time_s=streams.barring_time_s
         )
+        return told if barring_told else traces
+
+    @property
+    def update_slots(self) -> int:
+        return update_slots(self.bin_slots)
+
+    @property
+    def start_slots(self) -> NDArray[np.int64]:
+        """[cells, updates]; NO_UPDATE past the end of a cell that is shorter than the others."""
+        if self.recorded_starts is not None:
+            return self.recorded_starts
+        cells, slots = self.succeeded.shape
+        return np.tile(np.arange(slots // self.update_slots) * self.update_slots, (cells, 1))
+
+    def gaps(self) -> NDArray[np.int64]:
+        """The slots missing before each update, [cells, updates]; past a cell's end, very many."""
+        starts = self.start_slots
+        gaps = np.diff(starts, prepend=starts[:, :1] - self.update_slots) - self.update_slots
+        return np.where(starts == NO_UPDATE, 2**40, gaps)
+
+    def restarts(self) -> NDArray[np.bool_]:
+        """The updates at which the service would start a cell afresh, [cells, updates]."""
+        return self.gaps() > MAX_BRIDGED_GAP_SLOTS
+
+    def coarsened(self, split_known: bool, bin_slots: int) -> "Traces":
+        """The same per-slot traces, as poorer counters would report them."""
+        cells, slots = self.succeeded.shape
+        counts = np.stack([self.succeeded, self.collided])[..., : slots - slots % bin_slots]
+        means = counts.reshape(2, cells, -1, bin_slots).mean(axis=-1, dtype=np.float32)
+        first, second = means.repeat(bin_slots, axis=-1)
+        if not split_known:
+            first, second = first + second, np.zeros_like(second)
+        return Traces(first, second, self.preambles, self.slot_ms, split_known, bin_slots)
+
+    def name(self, cell: int) -> str:
+        return self.names[cell] if self.names else str(cell)
 
     def __str__(self) -> str:
         def span(values: NDArray[Any]) -> str:
             return " to ".join(f"{value:g}" for value in sorted({values.min(), values.max()}))
 
-        cells, slots = self.succeeded.shape
-        settings = f"{span(self.preambles)} preambles, {span(self.slot_ms)} ms a slot"
-        return f"{cells:,} cells of {slots:,} slots, {settings}"
+        present = self.start_slots != NO_UPDATE
+        return (
+            f"{len(present):,} cells, {present.sum() * self.update_slots:,} slots, "
+            f"{np.count_nonzero(self.gaps()[present]):,} gaps; {span(self.preambles)} preambles, "
+            f"{span(self.slot_ms)} ms a slot, {self.bin_slots} slots a bin"
+            f"{'' if self.split_known else ', occupied only'}"
+        )
 
     def save(self, path: Path) -> None:
+        """Per-slot traces without gaps, as npz."""
         with path.open("wb") as file:
             np.savez_compressed(
                 file,
@@ -50,54 +100,3 @@ class Traces:
                 preambles=self.preambles,
                 slot_ms=self.slot_ms,
             )
-
-    @staticmethod
-    def load(path: Path, preambles: int, slot_ms: float) -> "Traces":
-        """The two settings apply where the file has no array of that name."""
-        try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                arrays = dict(archive)
-        except (zipfile.BadZipFile, ValueError) as error:
-            raise InputError(f"{path} is not an npz file of numbers: {error}") from None
-        succeeded, collided = (_counts(path, arrays, name) for name in ("succeeded", "collided"))
-        if succeeded.shape != collided.shape:
-            raise InputError(f"{path}: succeeded is {succeeded.shape}, collided {collided.shape}")
-        cells = len(succeeded)
-        limits = _per_cell(path, "preambles", arrays.get("preambles", preambles), cells, 4, 64)
-        over = np.argwhere(succeeded + collided > limits[:, None])
-        if over.size:
-            cell, slot = over[0]
-            raise InputError(
-                f"{path}: cell {cell}, slot {slot} uses more than its {limits[cell]:g} preambles; "
-                "check --preambles"
-            )
-        lengths_ms = _per_cell(path, "slot_ms", arrays.get("slot_ms", slot_ms), cells, 1, 40)
-        return Traces(succeeded, collided, limits.astype(np.int64), lengths_ms)
-
-
-def _counts(path: Path, arrays: dict[str, NDArray[Any]], name: str) -> NDArray[np.uint8]:
-    if name not in arrays:
-        raise InputError(f"{path} has no array named {name}; it has {', '.join(arrays) or 'none'}")
-    values = np.atleast_2d(arrays[name])
-    if values.ndim != 2 or values.dtype.kind not in "iuf" or not values.size:
-        raise InputError(f"{path}: {name} should be numbers, shaped [cells, slots] or [slots]")
-    bad = np.argwhere(~((values >= 0) & (values <= 64) & (values == values.round())))
-    if bad.size:
-        cell, slot = bad[0]
-        raise InputError(
-            f"{path}: {name} is {values[cell, slot]} at cell {cell}, slot {slot}; "
-            "counts are whole numbers from 0 to 64"
-        )
-    return values.astype(np.uint8)
-
-
-def _per_cell(
-    path: Path, name: str, given: Any, cells: int, low: int, high: int
-) -> NDArray[np.float64]:
-    values = np.ravel(given)
-    numeric = values.dtype.kind in "iuf" and len(values) in (1, cells)
-    if not (numeric and ((low <= values) & (values <= high)).all()):
-        raise InputError(
-            f"{path}: {name} should be one number, or one a cell, from {low} to {high}"
-        )
-    return np.broadcast_to(values, cells).astype(float)

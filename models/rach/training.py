@@ -1,5 +1,7 @@
 """Trains the network on simulated cells, and exports it."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from tqdm import tqdm
 
 from models.export import to_onnx
 from models.folder import ModelFolder, pack_arrays
-from models.rach.examples import TAIL_SLOTS, WINDOW_SLOTS, windows
+from models.rach.examples import TAIL_SLOTS, WINDOW_SLOTS, Batches, windows
 from models.rach.layout import CHANNELS
 from models.rach.losses import loss
 from models.rach.network import Head, Network
@@ -32,9 +34,8 @@ MIX = (
     ("random", True, 0.07),
 )
 _STREAM_SLOTS = 8 * WINDOW_SLOTS + TAIL_SLOTS
-_FIRST_SEED = 2**32  # beyond any seed that `simulate` or `backtest` accepts
-_BATCH_CELLS = 32
-_LEARNING_RATE = 4e-3
+FIRST_SEED = 2**32  # beyond any seed that `simulate` or `backtest` accepts
+BATCH_CELLS = 32
 _WARM_UP_STEPS = 100
 
 
@@ -44,7 +45,7 @@ def training_streams(cells: int, seed: int) -> Streams:
         count = round(cells * share)
         most = 100 if barred else 250  # each barred run has a delay of its own
         runs += [(scenario, min(most, count - done), barred) for done in range(0, count, most)]
-    first_seed = _FIRST_SEED * (seed + 1)
+    first_seed = FIRST_SEED * (seed + 1)
     return Streams.stack(
         [
             simulate(scenario, count, _STREAM_SLOTS, first_seed + index, barred)
@@ -53,23 +54,33 @@ def training_streams(cells: int, seed: int) -> Streams:
     )
 
 
-def fit(network: Network, streams: Streams, steps: int, seed: int) -> None:
-    """Truncated backpropagation, with each stream's state carried from window to window."""
+def fit(
+    network: Network,
+    batches: Batches,
+    steps: int,
+    learning_rate: float = 4e-3,
+    stop: Callable[[int], bool] = lambda step: False,
+) -> None:
+    """Truncated backpropagation, with each stream's state carried from window to window.
+
+    `batches` are of BATCH_CELLS cells. `stop` is asked after each step, counted from 1.
+    """
     matrices = [p for p in network.parameters() if p.ndim == 2]
     biases = [p for p in network.parameters() if p.ndim != 2]
     optimisers = (
-        torch.optim.Muon(matrices, _LEARNING_RATE, 0.02, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(biases, _LEARNING_RATE, weight_decay=0),
+        torch.optim.Muon(matrices, learning_rate, 0.02, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(biases, learning_rate, weight_decay=0),
     )
 
     def pace(step: int) -> float:
         return min((step + 1) / _WARM_UP_STEPS, 1, (steps - step) / (0.8 * steps))
 
     schedules = [torch.optim.lr_scheduler.LambdaLR(each, pace) for each in optimisers]
-    batches = windows(streams, _BATCH_CELLS, np.random.default_rng(seed))
-    cell = torch.arange(_BATCH_CELLS)[:, None]
-    state = torch.zeros(_BATCH_CELLS, 4 * network.width)
-    for _ in tqdm(range(steps), "training", unit="step", mininterval=1):
+    cell = torch.arange(BATCH_CELLS)[:, None]
+    state = torch.zeros(BATCH_CELLS, 4 * network.width)
+    torch.set_num_threads(1)  # a second thread gains little at this size
+    torch.set_flush_denormal(True)
+    for step in tqdm(range(1, steps + 1), "training", unit="step", mininterval=1):
         window, keep = next(batches)
         before = state.detach() * keep
         hidden, state = network.encoder.unroll(window.steps, before)
@@ -84,6 +95,9 @@ def fit(network: Network, streams: Streams, steps: int, seed: int) -> None:
         for optimiser, schedule in zip(optimisers, schedules, strict=True):
             optimiser.step()
             schedule.step()
+        if stop(step):
+            break
+    torch.set_flush_denormal(False)
 
 
 class _ServedHead(nn.Module):
@@ -122,10 +136,8 @@ def load_network(folder: ModelFolder) -> Network:
 
 def train(cells: int, steps: int, width: int, seed: int) -> ModelFolder:
     torch.manual_seed(seed)
-    torch.set_num_threads(1)  # a second thread gains little at this size
-    torch.set_flush_denormal(True)
     network = Network(width)
-    fit(network, training_streams(cells, seed), steps, seed)
-    torch.set_flush_denormal(False)
+    batches = windows(training_streams(cells, seed), BATCH_CELLS, np.random.default_rng(seed))
+    fit(network, batches, steps)
     command = f"slotcast rach train --cells {cells} --steps {steps} --width {width} --seed {seed}"
     return export(network, command, seed)

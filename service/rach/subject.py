@@ -19,7 +19,7 @@ from service.errors import ApiError
 from service.rach import updates
 from service.rach.answers import Parts, render, row_bytes
 from service.rach.cell import FORMAT_VERSION, RECENT_SLOTS, Cell, Options
-from service.rach.updates import MAX_BRIDGED_GAP_SLOTS, Report, as_array
+from service.rach.updates import Report, as_array
 from service.settings import Settings
 from service.state.engine import Engine
 
@@ -167,7 +167,7 @@ class Cells:
                 fresh_slots += ahead
                 if fresh_slots <= 0:
                     return None
-            carries_on = ahead <= MAX_BRIDGED_GAP_SLOTS and cell.model == self._model
+            carries_on = ahead <= layout.MAX_BRIDGED_GAP_SLOTS and cell.model == self._model
         start += report.slots - fresh_slots
         return _Plan(position, report, cell, start, fresh_slots, carries_on, applies, reading)
 

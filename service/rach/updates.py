@@ -11,8 +11,6 @@ from service.errors import ApiError
 from service.rach.cell import Cell, Options
 from service.rach.schemas import Series, Update
 
-MAX_BRIDGED_GAP_SLOTS = 400
-
 # Cells with the same settings share one object.
 _shared_options = lru_cache(maxsize=4096)(Options)
 

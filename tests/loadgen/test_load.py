@@ -34,7 +34,7 @@ def test_a_stalled_service_shows_as_missed_deadlines(start):
     service = start(Service())
 
     def stall_once_it_is_under_way():
-        wait_until(lambda: service.metric("slotcast_rach_updates_total", result="applied") > 4)
+        wait_until(lambda: service.metric("slotcast_rach_updates_total", result="applied") > 4 * 21)
         service.send(signal.SIGSTOP)
         Timer(1.5, service.send, [signal.SIGCONT]).start()
 

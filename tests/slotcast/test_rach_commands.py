@@ -55,12 +55,12 @@ ONES = np.ones((1, 7000))
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"succeeded": ONES}, "no array named collided"),
+        ({"succeeded": ONES}, "both succeeded and collided"),
         ({"succeeded": ONES, "collided": ONES * 0.5}, "whole numbers"),
         ({"succeeded": ONES * np.nan, "collided": ONES}, "whole numbers"),
         ({"succeeded": ONES * 60, "collided": ONES}, "--preambles"),
-        ({"succeeded": ONES, "collided": ONES[:, 1:]}, "collided (1, 6999)"),
-        ({"succeeded": ONES[:, :99], "collided": ONES[:, :99]}, "needs 6,400 slots"),
+        ({"succeeded": ONES, "collided": ONES[:, 1:]}, "share a shape"),
+        ({"succeeded": ONES[:, :999], "collided": ONES[:, :999]}, "needs 6,000 slots"),
         ({"succeeded": np.array([{}]), "collided": ONES}, "not an npz file of numbers"),
     ],
 )

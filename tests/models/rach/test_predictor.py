@@ -6,8 +6,8 @@ from scipy import signal, stats
 
 from models.folder import ModelFolder
 from models.rach import layout
-from models.rach.backtest import against_baselines
-from models.rach.methods import Feed, Flsp, Persistence
+from models.rach.backtest import against_baselines, compare
+from models.rach.methods import Flsp
 from models.rach.predictor import FreshSlots, Predictor
 from models.rach.scoring import Truth, savitzky_golay, score
 from models.rach.streams import simulate
@@ -88,7 +88,7 @@ def test_an_idle_cell_is_never_flagged(predictor, preambles, settings):
 
 
 def test_the_shipped_model_beats_its_baselines_on_the_reference_cell(predictor, reference):
-    flsp, persistence, rolling = against_baselines(predictor, reference, buffers=[0])[0].rows
+    flsp, persistence, rolling = against_baselines(compare(predictor, reference, [0]))[0].rows
     assert flsp["mse_100"] < 0.8 * persistence["mse_100"]
     assert flsp["mse_400"] < 0.5 * persistence["mse_400"]
     assert flsp["mse_400"] < 0.8 * rolling["mse_400"]
@@ -98,22 +98,19 @@ def test_the_shipped_model_beats_its_baselines_on_the_reference_cell(predictor, 
 
 @pytest.mark.parametrize("barred", [False, True])
 def test_the_shipped_model_beats_persistence_on_random_cells(predictor, barred):
-    feed = Feed(
-        Traces.of(simulate("random", 24, 10000, seed=5, barred=barred)), barring_told=barred
-    )
-    truth = Truth(feed)
-    assert (score(Flsp(feed, predictor), truth).mse < score(Persistence(feed), truth).mse).all()
+    traces = Traces.of(simulate("random", 24, 10000, seed=5, barred=barred), barring_told=barred)
+    ours, persistence = compare(predictor, traces).values()
+    assert (ours.mse < persistence.mse).all()
 
 
 def test_a_cell_that_has_run_for_a_day_forecasts_like_a_fresh_one(predictor, reference):
-    feed = Feed(reference)
     history = reference.succeeded.reshape(1, -1), reference.collided.reshape(1, -1)
     state = predictor.blank(1)
     for _ in range(24 * 3600 * 200 // history[0].size):
         state, _ = advance(predictor, state, *history)
-    truth = Truth(feed)
-    aged = score(Flsp(feed, predictor, state.repeat(30, axis=0)), truth)
-    np.testing.assert_allclose(aged.mse, score(Flsp(feed, predictor), truth).mse, rtol=0.02)
+    truth = Truth(reference)
+    aged = score(Flsp(reference, predictor, state.repeat(30, axis=0)), truth)
+    np.testing.assert_allclose(aged.mse, score(Flsp(reference, predictor), truth).mse, rtol=0.02)
 
 
 def test_a_forecast_does_not_depend_on_later_slots(predictor, reference):
@@ -123,7 +120,7 @@ def test_a_forecast_does_not_depend_on_later_slots(predictor, reference):
         reference.preambles,
         reference.slot_ms,
     )
-    whole, past = (Flsp(Feed(traces), predictor).predict(6000) for traces in (reference, cut))
+    whole, past = (Flsp(traces, predictor).predict(6000) for traces in (reference, cut))
     assert np.array_equal(whole.counts, past.counts)
 
 

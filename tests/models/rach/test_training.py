@@ -6,13 +6,13 @@ from models.rach.examples import windows
 from models.rach.losses import loss
 from models.rach.network import Network
 from models.rach.streams import simulate
-from models.rach.training import export, fit
+from models.rach.training import BATCH_CELLS, export, fit
 
 
 def trained(streams, steps):
     torch.manual_seed(0)
     network = Network(8)
-    fit(network, streams, steps, seed=0)
+    fit(network, windows(streams, BATCH_CELLS, np.random.default_rng(0)), steps)
     return network
 
 
@@ -23,7 +23,6 @@ def window_loss(network, window):
 
 
 def test_training_is_seeded_and_lowers_the_loss():
-    torch.set_num_threads(1)
     streams = simulate("reference", cells=8, slots=5400, seed=0, barred=True)
     brief, again, longer = (trained(streams, steps) for steps in (2, 2, 60))
     assert export(brief, "", 0).card.fingerprint == export(again, "", 0).card.fingerprint

@@ -17,13 +17,14 @@ from collections import Counter
 import numpy as np
 import uvloop
 
-from benchmarks.throughput import BULK, measure
+from benchmarks.throughput import BULK, fill, measure
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, resident_bytes
 from models.report import Table, show
 from tests.support.processes import Redis, Service
 
 SIZE = BULK["bulk"]
 PERIODS = 10
+OVERLOAD_CELLS = 40_000
 
 
 class Sender:
@@ -75,7 +76,7 @@ async def offer(service, cells, updates_per_s, seconds, churn_every_s):
             await asyncio.sleep(started + due_s - time.perf_counter())
             tick, batch = divmod(number, len(batches))
             generation = (due_s / churn_every_s + batch) // len(batches)
-            request = batches[batch].replace(b"<start slot>", b"%10d" % (tick * 100))
+            request = batches[batch].replace(b"<start slot>", b"%10d" % (100 + tick * 100))
             request = request.replace(b'"0000-', b'"%04d-' % generation)
             tasks.create_task(sender.send(request, started + due_s))
             if due_s + interval_s / 2 >= (len(rows) + 1) * seconds / PERIODS:
@@ -96,10 +97,11 @@ def main(mode, seconds):
         if mode == "soak":
             title, load = "Soak", (2000, 4000, seconds, 10)
         else:
+            fill(service, OVERLOAD_CELLS, "0000")
             capacity = measure(service, Traffic("/slots", **BULK), 4)["updates_per_s"]
             title, load = (
                 f"Three times a capacity of {capacity:,.0f}",
-                (40_000, 3 * capacity, seconds, np.inf),
+                (OVERLOAD_CELLS, 3 * capacity, seconds, np.inf),
             )
         show([Table(mode, title, uvloop.run(offer(service, *load)))])
 

@@ -83,10 +83,10 @@ def measure(server, traffic, seconds):
     return result | {"updates_per_s": updates / result["seconds"], "per_cpu_s": updates / cpu_s}
 
 
-def fill(service, cells):
+def fill(service, cells, prefix="cell"):
     body = update(0, 100, horizon_slots=1)
     for first in range(0, cells, 2000):
-        post_bulk(service, [body | {"cell_id": f"cell-{first + n}"} for n in range(2000)])
+        post_bulk(service, [body | {"cell_id": f"{prefix}-{first + n}"} for n in range(2000)])
 
 
 def cases(stack, python):

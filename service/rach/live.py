@@ -23,7 +23,7 @@ from service.rach.updates import as_array
 
 _RANKED_CELLS = 50
 _SCAN_PAGE = 500
-_REST_PER_SCAN = 9  # so scanning takes a tenth of the time at most, however many are watching
+_REST_PER_SCAN = 4  # so scanning takes a fifth of the time at most, however many are watching
 
 
 class RankedCell(BaseModel):

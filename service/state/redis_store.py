@@ -5,10 +5,9 @@ cluster and one in all elsewhere. Each tag has a sorted set of its live keys, fo
 """
 
 import asyncio
-import heapq
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
-from itertools import islice
+from itertools import chain
 from typing import Any, TypeVar
 from zlib import crc32
 
@@ -121,9 +120,18 @@ class RedisStore:
         return {position: record for reply in replies for position, record in reply.items()}
 
     async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
-        calls = (self._script(_IDS, [index_key(space, tag)], after, limit) for tag in range(TAGS))
-        ids = await self._bounded(_all(calls), _PROBE_TIMEOUT_S)
-        keys = [key.decode() for key in islice(heapq.merge(*ids), limit)]
+        # Each tag holds about its share of a page. If one may hold more, ask them all for more.
+        for quota in (2 * limit // TAGS + 8, limit):
+            calls = (
+                self._script(_IDS, [index_key(space, tag)], after, quota) for tag in range(TAGS)
+            )
+            by_tag = await self._bounded(_all(calls), _PROBE_TIMEOUT_S)
+            ids = sorted(chain(*by_tag))[:limit]
+            if all(
+                len(got) < quota or (len(ids) == limit and got[-1] >= ids[-1]) for got in by_tag
+            ):
+                break
+        keys = [key.decode() for key in ids]
         # A check against "absent" fails for every key that exists, and returns its record.
         found = await self.commit(space, [(key, b"", b"") for key in keys], 1)
         return [(key, found.get(position, b"")) for position, key in enumerate(keys)]

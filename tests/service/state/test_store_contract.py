@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from service.state.envelope import seal
-from service.state.redis_store import RedisStore
+from service.state.redis_store import RedisStore, record_key
 from service.state.sqlite_store import SqliteStore
 
 A, B = b"a" * 16, b"b" * 16
@@ -55,6 +55,12 @@ def test_pages_and_counts_leave_out_tombstones(call):
     assert call("commit", [(keys[1], b"", record(A))], 60) == {0: record(B, b"")}
     call("commit", [(keys[1], B, record(A))], 60)
     assert call("sweep") == 50
+
+
+def test_a_page_is_whole_when_its_keys_share_a_hash_tag(call):
+    keys = sorted(key for key in map(str, range(2000)) if "{0}" in record_key("", key))
+    call("commit", [(key, b"", record(A)) for key in [*keys, *"uvwxyz"]], 60)
+    assert [key for key, _ in call("page", "", 20)] == keys[:20]
 
 
 def test_sweeps_clear_expired_keys_past_live_ones(call):

@@ -1,7 +1,9 @@
 """`slotcast rach simulate|train|backtest`."""
 
+import io
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import redirect_stderr
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -137,9 +139,8 @@ def backtest(options: Namespace) -> None:
     report.show(tables, options.json)
     if options.plots:
         figures.plot(tables, scored, options.plots)
-        print(f"Wrote plots to {options.plots}", file=sys.stderr)
     if options.html:
-        with TemporaryDirectory() as plots:
+        with TemporaryDirectory() as plots, redirect_stderr(io.StringIO()):
             figures.plot(tables, scored, Path(plots))
             write_html(options.html, "slotcast RACH backtest", subject, tables, Path(plots))
         print(f"Wrote {options.html}", file=sys.stderr)

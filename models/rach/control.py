@@ -99,7 +99,7 @@ class ForecastControl:
         occupied = counts.succeeded + counts.collided
         fresh = FreshSlots.of_equal_length(occupied, counts.collided, preambles, description)
         self._states, forecast = self._predictor.update(self._states, fresh)
-        return advise(forecast.log_demand, cells.in_force, cells.delay_s, self._target_load)
+        return advise(forecast.log_demand, cells.announced, cells.delay_s, self._target_load)
 
 
 def run(cells: ControlledCells, controller: Controller, slots: int) -> ControlledCells:

@@ -31,7 +31,7 @@ def study(
     controllers: list[tuple[str, str, Controller]] = [("none", "", control.no_control)]
     for name, rules in (("fixed factor", _FIXED), ("proportional", _PROPORTIONAL)):
         controllers += [(name, str(astuple(rule)), rule) for rule in rules]
-    for load in sorted({0.7, 0.75, 0.9, 1, 1.1, TARGET_LOAD}):
+    for load in sorted({0.85, 0.92, 1.1, 1.25, TARGET_LOAD}):
         setting = "as served" if load == TARGET_LOAD else f"load {load}"
         controllers.append(("forecast", setting, ForecastControl(predictor, cells, load)))
 

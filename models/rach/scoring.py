@@ -135,9 +135,9 @@ def score(method: Method, truth: Truth) -> Score:
     probabilities, seconds = [], []
     worst: list[Miss] = []
     for now, scored in zip(truth.forecast_slots.tolist(), truth.scored.T, strict=True):
-        started = time.perf_counter()
+        started = time.thread_time()
         prediction = method.predict(now)
-        seconds.append(time.perf_counter() - started)
+        seconds.append(time.thread_time() - started)
         probabilities.append(prediction.probability * scored[:, None])
         ahead = np.s_[..., now : now + MAX_HORIZON_SLOTS]
         errors = _segment_mse(prediction.counts, truth.counts[ahead]) * scored[:, None, None]

@@ -86,7 +86,7 @@ class Traces:
         return (
             f"{len(present):,} cells, {present.sum() * self.update_slots:,} slots, "
             f"{np.count_nonzero(self.gaps()[present]):,} gaps; {span(self.preambles)} preambles, "
-            f"{span(self.slot_ms)} ms a slot, {self.bin_slots} slots a bin"
+            f"{span(self.slot_ms)} ms a slot, bins of {self.bin_slots}"
             f"{'' if self.split_known else ', occupied only'}"
         )
 

@@ -20,23 +20,38 @@ def row_bytes(rows: NDArray[np.float32]) -> list[bytes]:
     return items
 
 
-def render(forecast: Forecast, options: Sequence[Options], packed: Sequence[bool]) -> list[Parts]:
-    """Cells that ask for the same shape of answer are worked out together."""
+def render(
+    forecast: Forecast,
+    options: Sequence[Options],
+    packed: Sequence[bool],
+    advised: Sequence[float | None],
+) -> list[Parts]:
+    """Cells that ask for the same shape of answer are worked out together.
+
+    `advised` is each cell's last advice, if it had any.
+    """
     groups = defaultdict(list)
     for row, o in enumerate(options):
         delay_s = o.barring and o.barring[2]
         shape = o.horizon_slots, o.resolution_slots, o.coverage, o.split_known, delay_s, packed[row]
         groups[shape].append(row)
     if len(groups) == 1:
-        return _render_alike(forecast, options, packed[0])
+        return _render_alike(forecast, options, packed[0], advised)
     parts: dict[int, Parts] = {}
     for rows in groups.values():
-        alike = _render_alike(forecast.of(rows), [options[row] for row in rows], packed[rows[0]])
+        alike = _render_alike(
+            forecast.of(rows),
+            [options[row] for row in rows],
+            packed[rows[0]],
+            [advised[row] for row in rows],
+        )
         parts.update(zip(rows, alike, strict=True))
     return [parts[row] for row in range(len(options))]
 
 
-def _render_alike(forecast: Forecast, options: Sequence[Options], packed: bool) -> list[Parts]:
+def _render_alike(
+    forecast: Forecast, options: Sequence[Options], packed: bool, advised: Sequence[float | None]
+) -> list[Parts]:
     shape = options[0]
     horizon = shape.horizon_slots
     names = SERIES[:2] if shape.split_known else SERIES
@@ -64,7 +79,7 @@ def _render_alike(forecast: Forecast, options: Sequence[Options], packed: bool) 
 
     advice: list[dict[str, Any] | None] = [None] * len(options)
     if shape.barring:
-        in_force = [o.barring[0] for o in options if o.barring]
-        factors = advise(forecast.log_demand, in_force, shape.barring[2]).tolist()
+        held = [last or o.barring[0] for o, last in zip(options, advised, strict=True) if o.barring]
+        factors = advise(forecast.log_demand, held, shape.barring[2]).tolist()
         advice = [{"pass_probability": factor, "time_s": BARRING_TIME_S} for factor in factors]
     return list(zip(series, congestion, advice, strict=True))

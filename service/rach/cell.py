@@ -31,6 +31,7 @@ class Cell(Struct, array_like=True, gc=False):
     recent_occupied: bytes  # its last RECENT_SLOTS counts, a byte each
     recent_collided: bytes
     occupied_share: float
+    advised: float | None  # the pass probability, if advice was asked for
 
     # These hold only under the weights named by `model`.
     model: str

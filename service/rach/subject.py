@@ -190,7 +190,12 @@ class Cells:
         replies = []
         for plan, parts, memory, next_knots, expected in zip(
             plans,
-            render(forecast, options, [plan.report.packed for plan in plans]),
+            render(
+                forecast,
+                options,
+                [plan.report.packed for plan in plans],
+                [cell.advised if cell else None for cell in carried],
+            ),
             row_bytes(memories),
             row_bytes(forecast.shares[:, 2]),
             mean_share(knots, fresh.lengths).tolist(),
@@ -216,6 +221,7 @@ class Cells:
                     recent_occupied=rounded[recent:end],
                     recent_collided=rounded[collided_at + recent : collided_at + end],
                     occupied_share=share,
+                    advised=parts[2]["pass_probability"] if parts[2] else None,
                     model=self._model,
                     seen_slots=seen_slots + plan.fresh_slots,
                     congestion_probability=parts[1]["probability"],

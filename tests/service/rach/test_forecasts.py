@@ -8,6 +8,9 @@ import torch
 from models.folder import ModelFolder
 from models.rach import layout
 from models.rach.barring import FACTORS
+from models.rach.control import ControlledCells, ForecastControl
+from models.rach.predictor import Predictor
+from models.rach.scenarios import tr_cell
 from models.rach.training import load_network
 from tests.support.cells import assert_same_forecast, post, post_bulk, storm_counts, update
 
@@ -107,6 +110,24 @@ def test_options_add_fields_and_are_not_remembered(service, new_id):
 def test_advice_in_a_storm_is_a_factor_that_3gpp_allows(service, new_id):
     body = update(0, 6600, barring={"pass_probability": 1, "time_s": 4, "delay_s": 0.64})
     assert post(service, new_id(), body)["advice"]["pass_probability"] in FACTORS[1:-1]
+
+
+def test_the_service_advises_as_the_backtests_controller_does(service, new_id):
+    cell_id, cells = new_id(), ControlledCells([tr_cell(2, 30000, first_event_s=1)], 0, 0.64)
+    controller = ForecastControl(Predictor(ModelFolder.find("rach")), 1)
+    for start in range(0, 4000, 100):
+        counts = cells.step()
+        body = {
+            "start_slot": start,
+            "preambles": 54,
+            "succeeded": counts.succeeded[0].tolist(),
+            "collided": counts.collided[0].tolist(),
+            "barring": {"pass_probability": cells.in_force[0], "time_s": 4, "delay_s": 0.64},
+        }
+        cells.announce(controller(counts, cells))
+        for _first_and_retry in range(2):
+            assert post(service, cell_id, body)["advice"]["pass_probability"] == cells.announced[0]
+    assert cells.changes > 3
 
 
 def test_bins_are_sums_over_their_slots(service, new_id):

@@ -21,7 +21,7 @@ _USUAL_PORT = 8000
 def register(commands: Commands) -> None:
     parser = add_command(commands, "demo", demo)
     parser.add_argument(
-        "--seconds", type=between(float, 0.5), default=40, help="to run (default %(default)s)"
+        "--seconds", type=between(float, 0.5), default=60, help="to run (default %(default)s)"
     )
     parser.add_argument(
         "--port",
@@ -41,7 +41,8 @@ def demo(options: Namespace) -> int:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service stops too
     with _throwaway_service(_free_port() if options.port is None else options.port) as url:
-        print(f"Live page: {url}/    API: {url}/docs    Ctrl-C stops the demo.", flush=True)
+        print(f"Live page: {url}/?cell=stadium    API: {url}/docs")
+        print(f"The demo runs for {options.seconds:g} s (--seconds); Ctrl-C stops it.", flush=True)
         tables, errors = uvloop.run(run(Target(url, connections=1), demo_load(options.seconds)))
     print()
     report.show(tables)

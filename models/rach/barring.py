@@ -38,7 +38,7 @@ def advise(
     load = FACTORS * (median + _CAUTION * FACTORS**2 * np.maximum(high - median, 0))
 
     def most_within(limit: float) -> NDArray[np.float64]:
-        return np.take(FACTORS, np.maximum((load <= limit).sum(axis=1) - 1, 1))
+        return np.asarray(FACTORS[np.maximum((load <= limit).sum(axis=1) - 1, 1)])
 
     least, most = most_within(target_load * _EASING_MARGIN), most_within(target_load)
     return np.asarray(np.clip(allowed(held), least, most))

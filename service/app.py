@@ -14,9 +14,11 @@ from service.http.bodies import error_response
 from service.http.gateway import OPEN_PATHS, Gateway
 from service.rach import routes as rach
 from service.runtime import Runtime
+from service.timing_advance import routes as timing_advance
 
 ROUTERS = (
     rach.router,
+    timing_advance.router,
     operations.router,
 )
 _REFUSAL = {"model": ErrorResponse, "description": "Refused; nothing has changed."}

@@ -38,6 +38,7 @@ class Settings(BaseSettings):
     max_wait_s: float = Field(0.25, gt=0, description="shed a large request that waits longer")
     client_timeout_s: float = Field(10, gt=0, description="time a client has to send a request")
     cell_expiry_hours: float = Field(24, gt=0, description="forget a cell after this long idle")
+    ta_expiry_days: float = Field(30, gt=0, description="forget TAs after this long idle")
     stale_after_s: float = Field(10, gt=0, description="silence after which a cell is `stale`")
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="least severe level that is logged"

@@ -1,0 +1,1 @@
+"""Timing advance over HTTP: predictions, and what is kept of cells and UEs."""

@@ -1,0 +1,176 @@
+"""The timing advance routes' bodies."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import core_schema
+
+from models.timing_advance.predictor import PredictorName, ValidatorName
+from models.timing_advance.units import MAX_RSRP_DBM, MAX_TA_INDEX, MIN_RSRP_DBM
+from service.http.fields import StreamId, StrictBody
+
+MAX_HISTORY = 1000
+_LAST_TIME_S = 253_402_300_799  # the end of 9999; today in milliseconds is past it
+
+
+def _explained(schema: core_schema.CoreSchema, wanted: str) -> GetPydanticSchema:
+    """A message of our own, at no cost to valid input."""
+    message = f'should be {wanted}; leave out a reading that the device marks "unavailable"'
+    explained = core_schema.custom_error_schema(
+        schema, "out_of_range", custom_error_message=message
+    )
+    return GetPydanticSchema(lambda *_: explained)
+
+
+def _unix_seconds(value: Any) -> float:
+    if type(value) is str:
+        try:
+            moment = datetime.fromisoformat(value.upper())
+            value = moment.timestamp() if moment.tzinfo else None
+        except ValueError:
+            value = None
+    if type(value) not in (int, float) or not 0 <= value <= _LAST_TIME_S:
+        raise ValueError(
+            "should be RFC 3339 with a zone, like 2026-03-15T10:00:00Z, or Unix seconds "
+            "(not milliseconds), from 1970 on"
+        )
+    return float(value)
+
+
+TaIndex = Annotated[
+    int,
+    _explained(
+        core_schema.int_schema(ge=0, le=MAX_TA_INDEX, strict=True),
+        f"a whole number of TA steps from 0 to {MAX_TA_INDEX}",
+    ),
+]
+Rsrp = Annotated[
+    float,
+    _explained(
+        core_schema.float_schema(
+            ge=MIN_RSRP_DBM, le=MAX_RSRP_DBM, strict=True, allow_inf_nan=False
+        ),
+        f"in dBm, from {MIN_RSRP_DBM} to {MAX_RSRP_DBM}",
+    ),
+]
+Time = Annotated[
+    float,
+    PlainValidator(_unix_seconds),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "number", "minimum": 0, "maximum": _LAST_TIME_S},
+                {"type": "string", "format": "date-time"},
+            ]
+        }
+    ),
+]
+Spacing = Literal[15, 30, 60, 120]
+
+
+class PastTa(StrictBody):
+    """A TA that the base station granted, with the RSRP measured then."""
+
+    ta_index: TaIndex
+    rsrp_dbm: Rsrp
+    age_s: float | None = Field(None, ge=0, le=_LAST_TIME_S, description="How long ago.")
+
+
+class Question(StrictBody):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "rsrp_dbm": -97.5,
+                    "history": [{"ta_index": 12, "rsrp_dbm": -91.0, "age_s": 40}],
+                    "scs_khz": 15,
+                    "cell_radius_m": 2500,
+                }
+            ]
+        }
+    )
+
+    rsrp_dbm: Rsrp = Field(description="Measured now.")
+    history: list[PastTa] | None = Field(
+        None,
+        max_length=MAX_HISTORY,
+        fail_fast=True,
+        description="Oldest first; the last is the held TA. If given, the kept one is not used.",
+    )
+    scs_khz: Spacing | None = Field(None, description="Default: what was observed, else 15.")
+    cell_radius_m: float | None = Field(None, ge=10, le=400_000)
+    cell_id: StreamId | None = Field(None, description="Use what was learned of this cell.")
+    ue_id: StreamId | None = Field(None, description="Use this UE's kept history in that cell.")
+    time: Time | None = Field(None, description="Ages the kept history. Default: now.")
+    predictor: PredictorName = "auto"
+    validator: ValidatorName = "auto"
+    path_loss_exponent: float | None = Field(None, ge=1, le=8, description="About 2 to 4.")
+    valid_threshold: float | None = Field(
+        None, ge=0, le=1, description="For `auto`: your own, in place of the model's."
+    )
+    rsrp_threshold_db: float | None = Field(
+        None, ge=0, le=200, description="For `legacy`. With no timer either, 2."
+    )
+    timer_s: float | None = Field(None, gt=0, le=_LAST_TIME_S, description="For `legacy`.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.ue_id is not None and self.cell_id is None:
+            raise ValueError("ue_id needs cell_id: a UE's history is kept for each cell")
+        oldest_s = float("inf")
+        for position, past in enumerate(self.history or ()):
+            if past.age_s is not None:
+                if past.age_s > oldest_s:
+                    raise ValueError(
+                        f"history[{position}].age_s is above an earlier entry's; "
+                        "list the history oldest first"
+                    )
+                oldest_s = past.age_s
+        return self
+
+
+class Prediction(BaseModel):
+    ta_index: int = Field(description="The TA to use, in steps at `scs_khz`.")
+    distance_m: int = Field(description="The middle of that step.")
+    confidence: float | None = Field(description="That it is within one cyclic prefix.")
+    held_ta_index: int | None
+    held_ta_valid: bool = Field(description="False if no TA is held.")
+    held_ta_valid_probability: float | None
+    valid_threshold: float | None = Field(description="The probability that `valid` takes.")
+    scs_khz: Spacing
+    history_used: int
+    cell_observations: int
+    predictor: PredictorName
+    validator: ValidatorName
+    model: str
+
+
+class Observation(StrictBody):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"cell_id": "a", "ue_id": "meter-7", "ta_index": 12, "rsrp_dbm": -91.0}]
+        }
+    )
+
+    cell_id: StreamId
+    ue_id: StreamId
+    ta_index: TaIndex
+    rsrp_dbm: Rsrp
+    scs_khz: Spacing = 15
+    time: Time | None = Field(None, description="Default: now. The same again is a repeat.")
+
+
+class Observed(BaseModel):
+    durable: bool = Field(description="The store confirmed it before this answer was sent.")
+    repeated: bool = Field(description="This UE's history already had this time; nothing changed.")
+    history_kept: int
+    cell_observations: int

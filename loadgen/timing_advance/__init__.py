@@ -1,0 +1,1 @@
+"""Emulated UEs that ask for their TA before each transmission."""

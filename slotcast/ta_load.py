@@ -1,0 +1,46 @@
+"""`slotcast load` for UEs."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from slotcast import ta
+from slotcast.options import between
+
+if TYPE_CHECKING:
+    from loadgen.run import Workload
+
+
+def add_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("with --subject ta")
+    default = " (default %(default)s)"
+    group.add_argument(
+        "--ues", type=between(int, 1, 100_000), default=200, help="over all cells" + default
+    )
+    group.add_argument(
+        "--predictor", choices=["auto", "equation", "l2boost", "lstm"], default="auto", help=default
+    )
+    group.add_argument(
+        "--validator",
+        choices=["auto", "legacy", "threshold", "svm", "adaboost"],
+        default="auto",
+        help=default,
+    )
+    ta.add_scenario_options(group)
+
+
+def workload(options: Namespace) -> "Workload":
+    from loadgen.run import run_prefix
+    from loadgen.timing_advance.workload import UeLoad
+    from models.timing_advance.simulator import Scenario
+
+    prefix = run_prefix()
+    cell_ids = [f"{prefix}-{index}" for index in range(min(options.cells, options.ues))]
+    return UeLoad(
+        ta.scenario(options) or Scenario(),
+        cell_ids,
+        options.ues,
+        options.seconds,
+        options.speed,
+        {"predictor": options.predictor, "validator": options.validator},
+        options.seed,
+    )

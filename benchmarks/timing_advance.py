@@ -182,6 +182,11 @@ def cost(service, check, count=640, turns=5):
                 "predict, nine TAs": list(questions(tracks, 9)),
                 "predict, kept history": [("/ta/predict", body) for body in by_ids],
                 "observe": [("/ta/observe", body | {"ta_index": 9 + turn}) for body in by_ids],
+                # The dearest case: each question finds its cell changed, and fits it again.
+                "observe and predict in turn": [
+                    ("/ta/predict", body) if ue % 2 else ("/ta/observe", body | {"ta_index": turn})
+                    for ue, body in enumerate(by_ids)
+                ],
             }
             for kind, requests in kinds.items():
                 before_s = cpu_s(service)

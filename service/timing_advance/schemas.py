@@ -28,7 +28,7 @@ def _explained(schema: core_schema.CoreSchema, wanted: str) -> GetPydanticSchema
     explained = core_schema.custom_error_schema(
         schema, "out_of_range", custom_error_message=message
     )
-    return GetPydanticSchema(lambda *_: explained)
+    return GetPydanticSchema(lambda *_: explained.copy())  # each field adds its description to it
 
 
 def _unix_seconds(value: Any) -> float:

@@ -29,7 +29,7 @@ MOVEMENTS = (
 )  # fmt: skip
 SPEEDS = ("walking", "residential", "motorway", "mixed")
 _DEFAULT = " (default %(default)s)"
-_STEPS, _TUNING_STEPS = 70_000, 2000
+_STEPS, _TUNING_STEPS = 80_000, 2000
 
 
 def add_scenario_options(parser: _ActionsContainer) -> None:

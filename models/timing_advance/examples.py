@@ -130,7 +130,7 @@ def _journeys(cells: Cells, rng: Rng) -> tuple[NDArray[np.complex128], Floats, N
     """Positions [UEs, HISTORY + 1], the seconds between them, and which UEs are scattered."""
     ues = len(cells.radius_m)
     each, hops = (ues, 1), (ues, HISTORY)
-    pattern = rng.choice(6, ues, p=[0.08, 0.025, 0.025, 0.05, 0.4, 0.42])
+    pattern = rng.choice(6, ues, p=[0.07, 0.02, 0.02, 0.04, 0.36, 0.49])
     scattered = pattern == mobility.SCATTERED
     classes = np.array([*mobility.SPEEDS_KMH.values(), (1, 6), (0, 0)])
     low, high = classes[rng.choice(6, each, p=[0.1, 0.25, 0.15, 0.2, 0.15, 0.15])].T
@@ -146,15 +146,15 @@ def _journeys(cells: Cells, rng: Rng) -> tuple[NDArray[np.complex128], Floats, N
     hops_m = speed_m_s * gaps_s * pace * ~stopped
 
     # Trackers that report by distance covered, as in the paper's Munich test.
-    by_distance = (rng.random(each) < 0.45) & (speed_m_s > 0.2)
-    stride_m = _sometimes(rng, 0.5, _log_uniform(rng, 50, 1000, each), rng.uniform(250, 350, each))
-    strides_m = stride_m * (1 + rng.uniform(0.1, 0.5, each) * rng.uniform(-1, 1, hops))
+    by_distance = (rng.random(each) < 0.6) & (speed_m_s > 0.2)
+    stride_m = _sometimes(rng, 0.35, _log_uniform(rng, 50, 1000, each), rng.normal(300, 20, each))
+    strides_m = stride_m * (1 + rng.uniform(0.15, 0.45, each) * rng.uniform(-1, 1, hops))
     hops_m = np.where(by_distance, strides_m, hops_m)
     gaps_s = np.where(by_distance, strides_m / np.maximum(speed_m_s, 0.2) / pace, gaps_s)
     crossing_s = cells.radius_m[:, None] / 15 * _log_uniform(rng, 1, 3000, each)
     gaps_s = np.where(scattered[:, None], crossing_s * gaps_s / gaps_s.min(1)[:, None], gaps_s)
 
-    wobble_rad = _sometimes(rng, 0.12, np.full(ues, 3.0), rng.uniform(0, 0.9, ues))
+    wobble_rad = _sometimes(rng, 0.1, np.full(ues, 3.0), rng.uniform(0, 0.9, ues))
     wobble_rad = np.where(pattern == mobility.WANDERING, wobble_rad, rng.uniform(0, 0.4, ues))
     places = mobility.travel(pattern, cells.radius_m, cells.crowding, hops_m, wobble_rad, rng)
     return places, gaps_s, scattered
@@ -176,7 +176,7 @@ def draw(count: int, rng: Rng) -> tuple[Queries, Floats]:
     rsrp_dbm += real * rng.exponential(3, each) * rng.standard_normal(places.shape)
     past_m = units.to_metres(distance_m[:, :-1] // step_m, step_m)
 
-    timed = rng.random(count) < np.where(scattered, 0.2, 0.5)
+    timed = rng.random(count) < np.where(scattered, 0.2, 0.45)
     short = rng.random(count) < np.where(scattered, 0.55, np.where(timed, 0.2, 0.01))
     known = np.where(short, rng.random(count) < 0.9, rng.integers(2, HISTORY + 1, count))
     known = np.where(~short & (rng.random(count) < 0.4), rng.choice([9, HISTORY], count), known)

@@ -14,6 +14,7 @@ from models.timing_advance import relation as r
 
 _LN_10 = 2.302585
 _NO_EDGE_M = 1e7
+_RECENT = 4
 # Takes from each column the next older one; transposed, the next newer one.
 _LESS_OLDER = torch.eye(q.HISTORY) - torch.ones(q.HISTORY - 1).diag(-1)
 
@@ -31,7 +32,7 @@ class Described(NamedTuple):
     edge_m: Tensor  # where the cell ends, as stated or learned
 
 
-FEATURES = 8 * q.HISTORY + 44
+FEATURES = 8 * q.HISTORY + 56
 SETTING = 10
 
 
@@ -69,6 +70,11 @@ def describe(rows: Tensor) -> Described:
     both_timed = timed[:, :1] * timed[:, 1:2]
     log_stretch = (log_gaps[:, :1] - log_gaps[:, 1:2]) * both_timed
     drift = moves[:, :1] * log_stretch.clamp(max=1.5).exp()
+
+    # On a straight course with equal hops h, the squared distance's second difference is 2 h^2.
+    hop = moves.abs().amax(1, keepdim=True)
+    before = past_m[:, 1:2]
+    bend = ((2 * (held * held + hop * hop) - before * before).relu().sqrt() - held) * has_pair
 
     # Each past TA says how loud the cell is: its RSRP with the usual path loss added back.
     log_past = (past_m + r.NEAR_M).log()
@@ -124,7 +130,13 @@ def describe(rows: Tensor) -> Described:
         (mean(unusual * unusual) + 1).sqrt() / 6,
         mean(unusual * log_offset) / (mean(log_offset * log_offset) + 0.2) / 8,
         (mean(past_m) + farthest) / size,
-        ((edge_m - held) / stride / 3).tanh() * 2,
+        ((edge_m - past_m[:, :_RECENT]) / stride / 3).tanh() * known[:, :_RECENT] * 3,
+        ((edge_m - held) / (hop + step)).clamp(-1, 2) * 2,
+        (moves[:, :_RECENT] / step / 8).clamp(-4, 4),
+        hop / stride,
+        (hop + step).log() * 2 - 11,
+        (bend - moves[:, :1]) / stride,
+        bend / stride,
         (held / stride / 3).tanh() * 2,
         drift / stride,
         log_stretch / 2,

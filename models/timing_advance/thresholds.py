@@ -14,11 +14,12 @@ from models.timing_advance.queries import COUNT, OBSERVATIONS, Queries
 from models.timing_advance.simulator import Scenario, simulate
 from models.timing_advance.units import TOLERANCE_STEPS, Floats
 
-# Shares of the randomised cells' invalid TAs to refuse; above 90%, as cells differ.
+# Shares of the randomised cells' invalid TAs to refuse; above 90%, as cells differ, and
+# more so in cells that are many tolerances wide, where usual ones are no safer than rough ones.
 _REFUSED, _REFUSED_WHEN_LEARNED = 0.915, 0.93
 _LEARNED_OBSERVATIONS = 50
 # The paper's question, by cell radius: as much refusal in UMa as leaves most valid TAs usable.
-_REFUSED_IN_PAPERS_CASE = {1500: 0.925, 2000: 0.915, 2500: 0.909, 3000: 0.915, 5000: 0.92}
+_REFUSED_IN_PAPERS_CASE = {1500: 0.92, 2000: 0.915, 2500: 0.906, 3000: 0.915, 5000: 0.92}
 _AT_ONCE = 20_000
 
 
@@ -33,9 +34,11 @@ def fit_head(network: Network, count: int, rng: np.random.Generator) -> None:
     for start in range(0, count, _AT_ONCE):
         rows = _invalid_rows(*examples.draw(min(count - start, _AT_ONCE), rng))
         learned = rows[:, OBSERVATIONS, None] >= _LEARNED_OBSERVATIONS
-        refused = torch.where(learned, _REFUSED_WHEN_LEARNED, _REFUSED)
+        setting = describe(rows).setting
+        by_width = _REFUSED + (0.04 * setting[:, :1]).clamp(-0.01, 0.01)
+        refused = torch.where(learned, _REFUSED_WHEN_LEARNED, by_width)
         with torch.no_grad():
-            parts.append((describe(rows).setting, network(rows)[:, 2:3].logit(1e-3), refused))
+            parts.append((setting, network(rows)[:, 2:3].logit(1e-3), refused))
     setting, logit, refused = (torch.cat(part) for part in zip(*parts, strict=True))
     steps = count // 150
     optimiser = torch.optim.Adam(network.threshold.parameters(), fused=True)

@@ -122,12 +122,12 @@ class ModelFolder:
         """On one thread: a replica is one core, and these graphs are too small to share out."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        return onnxruntime.InferenceSession(self._file(name), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(self.content(name), options, ["CPUExecutionProvider"])
 
     def arrays(self, name: str) -> dict[str, NDArray[Any]]:
-        return dict(np.load(io.BytesIO(self._file(name))))
+        return dict(np.load(io.BytesIO(self.content(name))))
 
-    def _file(self, name: str) -> bytes:
+    def content(self, name: str) -> bytes:
         if name not in self._files:
             raise InputError(f"the model {self.card.fingerprint} lacks {name}; train it again")
         return self._files[name]

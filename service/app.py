@@ -16,9 +16,11 @@ from service.page import routes as page
 from service.rach import routes as rach
 from service.repetition import routes as repetition
 from service.runtime import Runtime
+from service.timing_advance import routes as timing_advance
 
 ROUTERS = (
     rach.router,
+    timing_advance.router,
     repetition.router,
     operations.router,
     page.router,

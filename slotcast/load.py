@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from slotcast import rach_load
+from slotcast import rach_load, ta_load
 from slotcast.options import (
     DEFAULT,
     Commands,
@@ -18,6 +18,7 @@ from slotcast.options import (
 # Each has `add_options(parser)` and `workload(options)`.
 WORKLOADS = {
     "rach": rach_load,
+    "ta": ta_load,
 }
 
 

@@ -10,6 +10,7 @@ Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
 Number = TypeVar("Number", int, float)
 
 DEFAULT = " (default %(default)s)"
+USUAL_CELLS = 100
 
 
 def add_command(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from models.errors import InputError
 from models.rach.scenarios import SCENARIOS
-from slotcast.options import DEFAULT, between
+from slotcast.options import DEFAULT, USUAL_CELLS, between
 from slotcast.rach_files import add_file_options, read_files
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def workload(options: Namespace) -> "Workload":
 
     bulk = options.bulk or _USUAL_BULK * options.msgpack
     pace = Pace(options.seconds, options.speed, bulk, options.msgpack, options.horizon_slots)
-    count = options.cells or _DISTINCT_CELLS
+    count = options.cells or USUAL_CELLS
     source: Source
     if options.control and options.replay:
         raise InputError("a recording cannot react to barring; use --control or --replay")

@@ -35,6 +35,8 @@ class Sender:
         self.statuses, self.latencies_s = Counter(), []
 
     async def send(self, request, due):
+        while self.idle and self.idle[-1][0].at_eof():  # its keep-alive ran out
+            self.idle.pop()[1].close()
         link = (
             self.idle.pop()
             if self.idle

@@ -52,8 +52,11 @@ class Runtime:
         self.cards[subject] = folder.card
         return folder
 
-    def engine(self, subject: Subject[State, Request, Answer]) -> Engine[State, Request, Answer]:
-        limits = self.settings.max_streams, self.settings.cache_streams
+    def engine(
+        self, subject: Subject[State, Request, Answer], state_size: int = 1
+    ) -> Engine[State, Request, Answer]:
+        """A state that is `state_size` times a RACH cell's takes that many places in the cache."""
+        limits = self.settings.max_streams, max(1, self.settings.cache_streams // state_size)
         engine = Engine(subject, self.link, self._state_metrics, *limits)
         self._engines.append(engine)
         return engine

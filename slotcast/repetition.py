@@ -8,6 +8,7 @@ from models.errors import InputError
 from models.repetition import grants
 from models.repetition.scenarios import REPORT_ERROR_DB, SCENARIOS
 from slotcast.options import (
+    DEFAULT,
     Commands,
     add_backtest_options,
     add_command,
@@ -20,21 +21,19 @@ from slotcast.options import (
 if TYPE_CHECKING:
     from models.repetition.channels import Channels
 
-_DEFAULT = " (default %(default)s)"
-
 
 def _add_report_error(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--report-error-db",
         type=between(float, 0, 3),
         default=REPORT_ERROR_DB,
-        help="deviation of the error that a report's subcarriers share" + _DEFAULT,
+        help="deviation of the error that a report's subcarriers share" + DEFAULT,
     )
 
 
 def _add_simulation_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--scenario", choices=SCENARIOS, default="urban", help=_DEFAULT)
-    parser.add_argument("--channels", type=between(int, 1, 200_000), default=20_000, help=_DEFAULT)
+    parser.add_argument("--scenario", choices=SCENARIOS, default="urban", help=DEFAULT)
+    parser.add_argument("--channels", type=between(int, 1, 200_000), default=20_000, help=DEFAULT)
     _add_report_error(parser)
 
 
@@ -50,7 +49,7 @@ def register(commands: Commands) -> None:
     parser = add_command(subject, "train", train)
     add_train_options(parser)
     parser.add_argument(
-        "--blocks", type=between(int, 200, 20_000), default=3000, help="to learn from" + _DEFAULT
+        "--blocks", type=between(int, 200, 20_000), default=3000, help="to learn from" + DEFAULT
     )
     _add_report_error(parser)
 
@@ -62,21 +61,21 @@ def register(commands: Commands) -> None:
         "--study",
         choices=["baselines", "scenarios"],
         default="baselines",
-        help="what to measure" + _DEFAULT,
+        help="what to measure" + DEFAULT,
     )
-    parser.add_argument("--ce-mode", choices=get_args(grants.Mode), default="auto", help=_DEFAULT)
+    parser.add_argument("--ce-mode", choices=get_args(grants.Mode), default="auto", help=DEFAULT)
     parser.add_argument("--configured-max-repetitions", type=int, help="(default none)")
     parser.add_argument(
         "--target-bler",
         type=between(float, grants.MIN_TARGET_BLER, grants.MAX_TARGET_BLER),
         default=grants.DEFAULT_TARGET_BLER,
-        help=_DEFAULT,
+        help=DEFAULT,
     )
     parser.add_argument(
         "--tbs-bits",
         type=between(int, grants.MIN_TBS_BITS, grants.MAX_TBS_BITS),
         default=grants.DEFAULT_TBS_BITS,
-        help=_DEFAULT,
+        help=DEFAULT,
     )
     _add_simulation_options(parser)
     add_backtest_options(parser)

@@ -2,14 +2,16 @@
 
 import shlex
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from models.errors import InputError
 from slotcast.options import (
+    DEFAULT,
     Commands,
     add_backtest_options,
+    add_column_option,
     add_command,
     add_seed,
     add_subject,
@@ -28,7 +30,6 @@ MOVEMENTS = (
     "scattered", "driven", "trajectories", "manhattan", "counterclockwise", "clockwise", "radial"
 )  # fmt: skip
 SPEEDS = ("walking", "residential", "motorway", "mixed")
-_DEFAULT = " (default %(default)s)"
 _STEPS, _TUNING_STEPS = 80_000, 2000
 
 
@@ -63,27 +64,13 @@ def scenario(options: Namespace) -> "Scenario | None":
     return described if given else None
 
 
-def _column(text: str) -> tuple[str, str]:
-    name, _, header = text.partition("=")
-    if not header:
-        raise ArgumentTypeError("should be NAME=HEADER, such as rsrp=level")
-    return name, header
-
-
 def _add_log_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--column",
-        type=_column,
-        action="append",
-        default=[],
-        metavar="NAME=HEADER",
-        help="the log's header for ta, rsrp, time, cell, ue or radio; may be repeated",
-    )
+    add_column_option(parser)
     parser.add_argument(
         "--ta-unit",
         choices=["index", "ts"],
         default="index",
-        help="of the log's TAs; nRF91 modems report ts, 16 to a step" + _DEFAULT,
+        help="of the log's TAs; nRF91 modems report ts, 16 to a step" + DEFAULT,
     )
 
 
@@ -94,8 +81,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--out", type=Path, required=True, metavar="FILE", help="npz to write, or a log if .csv"
     )
-    parser.add_argument("--ues", type=between(int, 1, 10**6), default=5000, help=_DEFAULT)
-    parser.add_argument("--steps", type=between(int, 2, 1000), default=10, help="a UE" + _DEFAULT)
+    parser.add_argument("--ues", type=between(int, 1, 10**6), default=5000, help=DEFAULT)
+    parser.add_argument("--steps", type=between(int, 2, 1000), default=10, help="a UE" + DEFAULT)
     add_scenario_options(parser)
     add_seed(parser)
 
@@ -104,12 +91,12 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--steps", type=between(int, 1), help=f"(default {_STEPS}; {_TUNING_STEPS} with --from)"
     )
-    parser.add_argument("--width", type=between(int, 2, 512), default=160, help=_DEFAULT)
+    parser.add_argument("--width", type=between(int, 2, 512), default=160, help=DEFAULT)
     parser.add_argument(
         "--environment",
         choices=ENVIRONMENTS,
         default="uma",
-        help="of the paper's methods" + _DEFAULT,
+        help="of the paper's methods" + DEFAULT,
     )
     _add_samples(parser)
     parser.add_argument(
@@ -128,7 +115,7 @@ def register(commands: Commands) -> None:
         help="a log (CSV, TSV, Parquet) or an npz from `simulate`; else UEs are simulated",
     )
     parser.add_argument(
-        "--ues", type=between(int, 2, 10**6), default=5000, help="to simulate" + _DEFAULT
+        "--ues", type=between(int, 2, 10**6), default=5000, help="to simulate" + DEFAULT
     )
     parser.add_argument(
         "--history",
@@ -152,7 +139,7 @@ def _add_samples(parser: ArgumentParser) -> None:
         "--samples",
         type=between(int, 200, 100_000),
         default=25_000,
-        help="to fit them on" + _DEFAULT,
+        help="to fit them on" + DEFAULT,
     )
 
 

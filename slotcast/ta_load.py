@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from models.errors import InputError
 from slotcast import ta
-from slotcast.options import USUAL_CELLS, between
+from slotcast.options import DEFAULT, USUAL_CELLS, between
 
 if TYPE_CHECKING:
     from loadgen.run import Workload
@@ -13,18 +13,17 @@ if TYPE_CHECKING:
 
 def add_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("with --subject ta")
-    default = " (default %(default)s)"
     group.add_argument(
-        "--ues", type=between(int, 1, 100_000), default=200, help="over all cells" + default
+        "--ues", type=between(int, 1, 100_000), default=200, help="over all cells" + DEFAULT
     )
     group.add_argument(
-        "--predictor", choices=["auto", "equation", "l2boost", "lstm"], default="auto", help=default
+        "--predictor", choices=["auto", "equation", "l2boost", "lstm"], default="auto", help=DEFAULT
     )
     group.add_argument(
         "--validator",
         choices=["auto", "legacy", "threshold", "svm", "adaboost"],
         default="auto",
-        help=default,
+        help=DEFAULT,
     )
     ta.add_scenario_options(group)
 
@@ -37,7 +36,9 @@ def workload(options: Namespace) -> "Workload":
     if options.replay:
         raise InputError("UEs are always emulated; score a log with `slotcast ta backtest LOG`")
     prefix = run_prefix()
-    cell_ids = [f"{prefix}-{index}" for index in range(min(options.cells or USUAL_CELLS, options.ues))]
+    cell_ids = [
+        f"{prefix}-{index}" for index in range(min(options.cells or USUAL_CELLS, options.ues))
+    ]
     return UeLoad(
         ta.scenario(options) or Scenario(),
         cell_ids,

@@ -1,6 +1,5 @@
 """Channels with their reports, and the npz files that hold them."""
 
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.errors import InputError
+from models.npz import read_arrays
 from models.repetition.grants import MAX_ABS_SINR_DB, MAX_SUBCARRIERS
 from models.repetition.link import Floats, prbs
 
@@ -24,11 +24,9 @@ class Channels:
 
     @staticmethod
     def load(path: Path) -> "Channels":
-        try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                true, reported = (_sinr(path, archive, name) for name in ("sinr_db", "reported_db"))
-        except (zipfile.BadZipFile, ValueError) as error:
-            raise InputError(f"{path} is not an npz file of numbers: {error}") from None
+        names = "sinr_db", "reported_db"
+        arrays = read_arrays(path, required=names)
+        true, reported = (_sinr(path, name, arrays[name]) for name in names)
         if len(true) != len(reported) or prbs(true.shape[1]) != prbs(reported.shape[1]):
             raise InputError(
                 f"{path}: sinr_db is {true.shape} and reported_db {reported.shape}; "
@@ -37,10 +35,7 @@ class Channels:
         return Channels(true, reported)
 
 
-def _sinr(path: Path, archive: Any, name: str) -> Floats:
-    if name not in archive:
-        raise InputError(f"{path} has no array named {name}; `simulate` writes an example")
-    values: NDArray[Any] = np.asarray(archive[name])
+def _sinr(path: Path, name: str, values: NDArray[Any]) -> Floats:
     shaped = values.ndim == 2 and values.size and values.shape[1] <= MAX_SUBCARRIERS
     if not shaped or values.dtype.kind not in "iuf":
         raise InputError(

@@ -22,6 +22,4 @@ def draw(trial: Trial, folder: Path) -> None:
         errors.axhline(trial.grant.target_bler, color="grey", linestyle="--")
         counts.set(xlabel="mean of the report (dB)", ylabel="mean repetitions", yscale="log")
         errors.set(xlabel="mean of the report (dB)", ylabel="BLER (dashed: the target)")
-        counts.yaxis.set_major_formatter("{x:g}")
-        counts.minorticks_off()
         counts.legend()

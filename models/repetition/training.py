@@ -1,16 +1,15 @@
 """Fits the paper's classifiers, then every method's map from score to BLER, on simulations."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import FloatTensorType, Int64TensorType
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC, LinearSVC
 
+from models.export import sklearn_to_onnx
 from models.folder import ModelFolder, pack_arrays
 from models.repetition import methods
 from models.repetition.grants import MIN_TBS_BITS
@@ -62,11 +61,9 @@ def _decodable(groups: list[Blocks], arrays: list[Any]) -> Any:
 
 
 def _to_onnx(model: Any, **settings: Any) -> bytes:
-    inputs = [("features", FloatTensorType([None, methods.FEATURES]))]
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # skl2onnx's own
-        graph = convert_sklearn(model, "repetition", inputs, target_opset=18, **settings)
-    graph.opset_import.sort(key=lambda opset: opset.domain)  # or the fingerprint varies by run
-    return bytes(graph.SerializeToString())
+    return sklearn_to_onnx(
+        model, "repetition", "features", methods.FEATURES, target_opset=18, **settings
+    )
 
 
 def _fit_classifiers(groups: list[Blocks]) -> dict[str, bytes]:

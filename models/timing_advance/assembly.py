@@ -43,7 +43,7 @@ def with_network(
 def _replacing(
     base: ModelFolder, files: dict[str, bytes], settings: dict[str, Any], command: str, seed: int
 ) -> ModelFolder:
-    kept = {name: base._file(name) for name in base.card.sha256}
+    kept = {name: base.content(name) for name in base.card.sha256}
     return ModelFolder.new(
         SUBJECT, kept | files, command, seed, base.card.settings | settings, _PREFIX
     )

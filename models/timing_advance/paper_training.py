@@ -1,19 +1,16 @@
 """Fits the paper's methods on one environment, with the settings of its Tables V and VI."""
 
-import warnings
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from numpy.typing import NDArray
-from skl2onnx import to_onnx as sklearn_to_onnx
 from sklearn.ensemble import AdaBoostClassifier, GradientBoostingRegressor
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor, nn
 
-from models.export import to_onnx
+from models.export import sklearn_to_onnx, to_onnx
 from models.timing_advance import paper
 from models.timing_advance.mobility import SPEEDS_KMH
 from models.timing_advance.pathloss import ENVIRONMENTS
@@ -52,9 +49,7 @@ def _draw(
 
 def _exported(model: Any, inputs: NDArray[np.float32]) -> bytes:
     options = {"zipmap": False} if hasattr(model, "classes_") else None
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # skl2onnx's own
-        graph: onnx.ModelProto = sklearn_to_onnx(model, inputs[:1], name="paper", options=options)
-    return bytes(graph.SerializeToString())
+    return sklearn_to_onnx(model, "paper", "X", inputs.shape[1], options=options)
 
 
 def _train_lstm(environment: str, samples: int, seed: int) -> bytes:

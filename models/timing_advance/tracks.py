@@ -1,6 +1,5 @@
 """UEs of one cell with equally many steps each, and the npz files that hold them."""
 
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from models.errors import InputError
+from models.npz import read_arrays
 from models.timing_advance import units
 from models.timing_advance.queries import Queries
 from models.timing_advance.units import Floats, Ints
@@ -47,19 +47,15 @@ class Tracks:
 
     @staticmethod
     def load(path: Path) -> "Tracks":
-        try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                arrays = {name: values.astype(float) for name, values in archive.items()}
-        except (zipfile.BadZipFile, ValueError) as error:
-            raise InputError(f"{path} is not an npz file of numbers: {error}") from None
+        arrays = read_arrays(path)
 
         def checked(name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:
             values = arrays.get(name)
-            if values is None or values.shape != shape:
+            if values is None or values.shape != shape or values.dtype.kind not in "iuf":
                 raise InputError(f"{path} needs an array {name} shaped {shape}")
             if not ((low <= values) & (values <= high)).all():
                 raise InputError(f"{path}: {name} should be from {low} to {high}")
-            return np.asarray(values)
+            return values.astype(float)
 
         shape = np.shape(arrays.get("ta", 0))
         if len(shape) != 2 or shape[0] < 1 or shape[1] < 2:

@@ -1,15 +1,15 @@
 """Answers the selections that arrive together, with one model call for each kind."""
 
 from collections import defaultdict
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from models.repetition.grants import ladder
 from models.repetition.predictor import Predictor, fewest
+from service.errors import ApiError
 from service.repetition.schemas import RepetitionRequest
-from service.state.rounds import Rounds
+from service.state.rounds import Batcher
 
 Answer = dict[str, Any]
 
@@ -20,15 +20,12 @@ _COST = {"auto": 1, "lut": 1, "svm-linear": 1, "svm-rbf": 2, "knn": 8}
 class Selector:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
-        self._rounds: Rounds[RepetitionRequest, Answer] = Rounds(self._run)
-        self._tickets = count()
+        self._batcher: Batcher[RepetitionRequest, Answer] = Batcher(self._run)
 
     async def select(self, request: RepetitionRequest) -> Answer:
-        key = str(next(self._tickets))  # requests share no state, so any may share a round
-        [answer] = await self._rounds.submit([key], [request], [_COST[request.method]])
-        return answer
+        return await self._batcher.join(request, _COST[request.method])
 
-    async def _run(self, _keys: list[str], requests: list[RepetitionRequest]) -> list[Answer]:
+    async def _run(self, requests: list[RepetitionRequest]) -> list[Answer | ApiError]:
         kinds: dict[tuple[str, int], list[int]] = defaultdict(list)
         for place, request in enumerate(requests):
             kinds[request.method, len(request.sinr_db)].append(place)

@@ -1,12 +1,13 @@
 """Gathers the operations that are waiting into rounds: one per key, of bounded cost."""
 
 import asyncio
+import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from service.errors import overloaded
+from service.errors import ApiError, overloaded
 
 Operation = TypeVar("Operation")
 Result = TypeVar("Result")
@@ -104,3 +105,22 @@ class Rounds(Generic[Operation, Result]):
                     room -= job.costs[index]
             job.waiting = left
         return jobs, taken
+
+
+class Batcher(Generic[Operation, Result]):
+    """Rounds for operations that have no key, so that any may share one."""
+
+    def __init__(
+        self, run: Callable[[list[Operation]], Awaitable[list[Result | ApiError]]]
+    ) -> None:
+        self._rounds: Rounds[Operation, Result | ApiError] = Rounds(
+            lambda _keys, operations: run(operations)
+        )
+        self._tickets = map(str, itertools.count())
+
+    async def join(self, operation: Operation, cost: int) -> Result:
+        """Its result; a refusal is raised."""
+        [result] = await self._rounds.submit([next(self._tickets)], [operation], [cost])
+        if isinstance(result, ApiError):
+            raise result
+        return result

@@ -12,11 +12,11 @@ from xxhash import xxh32_intdigest
 from models.timing_advance.observations import RECORD
 from service.errors import ApiError
 from service.runtime import Runtime
-from service.state.rounds import ROUND_COST
 from service.timing_advance.subjects import Cell, Cells, Learn, Note, Noted, Open, Sample, Ues
 
 # No id holds a control character, so keys are unambiguous and a cell's UEs sort together.
 _SEPARATOR = "\x1f"
+_ERASED_AT_ONCE = 128
 
 
 class Report(NamedTuple):
@@ -39,7 +39,8 @@ class Recalled(NamedTuple):
 class Memory:
     def __init__(self, runtime: Runtime) -> None:
         expiry_s = runtime.settings.ta_expiry_days * 86400
-        self._cells, self._ues = runtime.engine(Cells(expiry_s)), runtime.engine(Ues(expiry_s))
+        self._cells = runtime.engine(Cells(expiry_s), state_size=10)
+        self._ues = runtime.engine(Ues(expiry_s))
 
     async def recall(self, wanted: Sequence[tuple[str, str | None]]) -> list[Recalled | ApiError]:
         """For each cell id, with a UE id or None."""
@@ -105,17 +106,18 @@ class Memory:
         return results
 
     async def forget(self, cell_id: str) -> None:
-        """The cell's record goes first, which hides its UEs' at once; then they are erased."""
-        await self._cells.delete(cell_id)
+        """The cell's record goes last, so that a retry finishes an erasure that was cut short."""
+        [(cell, durable)] = await self._cells.run([cell_id], [None])
+        if cell is None and durable:
+            return
         prefix = cell_id + _SEPARATOR
         cursor: str | None = prefix
-        limit = 1  # most deleted cells have no UEs, and a page reads past the prefix
         while cursor and cursor.startswith(prefix):
-            page, cursor = await self._ues.page(cursor, limit)
+            page, cursor = await self._ues.page(cursor, _ERASED_AT_ONCE)
             await asyncio.gather(
                 *(self._ues.delete(key) for key, _ in page if key.startswith(prefix))
             )
-            limit = min(8 * limit, ROUND_COST // 2)
+        await self._cells.delete(cell_id)
 
 
 def _record(report: Report) -> tuple[float, int, int, int, int]:

@@ -1,23 +1,19 @@
 """POST a question about a UE's TA, or a TA that was granted."""
 
-import itertools
 import time
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter
 
 from models.timing_advance.predictor import SUBJECT, Predictor
 from service.errors import ApiError
 from service.runtime import Runtime
-from service.state.rounds import Rounds
+from service.state.rounds import Batcher
 from service.timing_advance.answers import Answer, answer
-from service.timing_advance.memory import Memory, Recalled, Report, Stored
+from service.timing_advance.memory import Memory, Recalled, Report
 from service.timing_advance.metrics import TaMetrics
 from service.timing_advance.schemas import Observation, Observed, Prediction, Question
 from service.timing_advance.subjects import Sample
-
-Operation = TypeVar("Operation")
-Result = TypeVar("Result")
 
 _NOTHING = Recalled()
 
@@ -26,35 +22,27 @@ def router(runtime: Runtime) -> APIRouter:
     predictor = Predictor(runtime.model_folder(SUBJECT))
     memory, metrics = Memory(runtime), TaMetrics(runtime.registry)
     runtime.cell_deleters.append(memory.forget)
-    tickets = map(str, itertools.count())  # a round takes one operation a key; these never clash
 
-    async def answer_alone(_: list[str], asked: list[Question]) -> list[Answer | ApiError]:
+    async def answer_alone(asked: list[Question]) -> list[Answer | ApiError]:
         return answer(predictor, asked, [_NOTHING] * len(asked))
 
-    async def answer_from_memory(_: list[str], asked: list[Question]) -> list[Answer | ApiError]:
+    async def answer_from_memory(asked: list[Question]) -> list[Answer | ApiError]:
         known = await memory.recall([(each.cell_id or "", each.ue_id) for each in asked])
         return answer(predictor, asked, known)
 
-    async def store(_: list[str], reports: list[Report]) -> list[Stored | ApiError]:
-        return await memory.observe(reports)
-
-    async def join(
-        rounds: Rounds[Operation, Result | ApiError], operation: Operation, cost: int
-    ) -> Result:
-        [result] = await rounds.submit([next(tickets)], [operation], [cost])
-        if isinstance(result, ApiError):
-            raise result
-        return result
-
     # Apart, so that a question that needs no store never waits for one.
-    alone, from_memory, storing = Rounds(answer_alone), Rounds(answer_from_memory), Rounds(store)
+    alone, from_memory, storing = (
+        Batcher(answer_alone),
+        Batcher(answer_from_memory),
+        Batcher(memory.observe),
+    )
     routes = APIRouter(prefix="/ta", tags=["timing advance"])
 
     @routes.post("/predict", response_model=Prediction)
     async def predict_ta(body: Question) -> Answer:
         """The TA to use now, and whether the held one is still valid. Changes nothing."""
         rounds = alone if body.cell_id is None else from_memory
-        reply = await join(rounds, body, 4 if body.validator == "svm" else 1)
+        reply = await rounds.join(body, 4 if body.validator == "svm" else 1)
         metrics.predicted(reply)
         return reply
 
@@ -63,7 +51,7 @@ def router(runtime: Runtime) -> APIRouter:
         """Keep a granted TA in the UE's history, and learn the cell from it."""
         time_s = time.time() if body.time is None else body.time
         sample = Sample(time_s, body.ta_index, body.scs_khz, body.rsrp_dbm)
-        cell, noted, durable = await join(storing, Report(body.cell_id, body.ue_id, sample), 2)
+        cell, noted, durable = await storing.join(Report(body.cell_id, body.ue_id, sample), 2)
         metrics.observed(sample, noted)
         return {
             "durable": durable,

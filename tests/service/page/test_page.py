@@ -69,6 +69,18 @@ def test_earlier_forecasts_are_drawn_against_what_came(service, new_id, page):
         assert page.locator(f"path.{kind}").first.get_attribute("d").count(",") >= 100
 
 
+def test_the_timing_advance_form_shows_the_answer_or_the_refusal(service, page):
+    held = {"ta_index": 12, "rsrp_dbm": -91, "age_s": 40}
+    body = {"rsrp_dbm": -97.5, "history": [held], "scs_khz": 15, "cell_radius_m": 2500}
+    expected = service.post("/ta/predict", json=body).json()["ta_index"]
+    page.goto(service.url)
+    page.click("#ta-form button")
+    expect(page.locator("#ta-answer")).to_contain_text(f"Use TA {expected} ")
+    page.fill("[name=rsrp]", "20")
+    page.click("#ta-form button")
+    expect(page.locator("#ta-answer")).to_contain_text("rsrp_dbm: should be")
+
+
 def test_it_follows_the_colour_scheme(service, page):
     page.goto(service.url)
     for scheme, colour in (("light", "rgb(244, 245, 247)"), ("dark", "rgb(17, 21, 27)")):

@@ -9,6 +9,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from service import operations
+from service.devices import routes as devices
 from service.errors import ApiError, ErrorResponse, internal_error, invalid
 from service.http.bodies import error_response
 from service.http.gateway import OPEN_PATHS, Gateway
@@ -17,6 +18,7 @@ from service.runtime import Runtime
 
 ROUTERS = (
     rach.router,
+    devices.router,
     operations.router,
 )
 _REFUSAL = {"model": ErrorResponse, "description": "Refused; nothing has changed."}

@@ -10,6 +10,7 @@ STATUS_OF_CODE = {
     "unauthorized": 401,
     "not_found": 404,
     "unknown_cell": 404,
+    "unknown_device": 404,
     "method_not_allowed": 405,
     "stale_update": 409,
     "too_large": 413,

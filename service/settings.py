@@ -37,6 +37,7 @@ class Settings(BaseSettings):
     cache_streams: int = Field(200_000, ge=1, description="most streams of each kind in memory")
     max_wait_s: float = Field(0.25, gt=0, description="shed a large request that waits longer")
     client_timeout_s: float = Field(10, gt=0, description="time a client has to send a request")
+    device_expiry_days: float = Field(180, gt=0, description="forget a device after this long idle")
     cell_expiry_hours: float = Field(24, gt=0, description="forget a cell after this long idle")
     stale_after_s: float = Field(10, gt=0, description="silence after which a cell is `stale`")
     log_level: Literal["debug", "info", "warning", "error"] = Field(

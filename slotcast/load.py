@@ -3,12 +3,13 @@
 import os
 from argparse import Namespace
 
-from slotcast import rach_load
+from slotcast import devices_load, rach_load
 from slotcast.options import Commands, add_command, add_json, add_seed, between
 
 # Each has `add_options(parser)` and `workload(options)`.
 WORKLOADS = {
     "rach": rach_load,
+    "devices": devices_load,
 }
 
 

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from models.errors import InputError
-from slotcast import demo, load, rach, serve
+from slotcast import demo, devices, load, rach, serve
 
 COMMAND_MODULES = (
     serve,
     demo,
     load,
     rach,
+    devices,
 )
 _TRAIN_EXTRA = {"torch", "onnx", "sklearn", "skl2onnx", "scipy", "matplotlib"}
 

@@ -1,0 +1,1 @@
+"""Replays simulated or logged uplinks against a service."""

@@ -1,0 +1,1 @@
+"""Single devices: what kind each is, and when it will next send."""

@@ -1,0 +1,169 @@
+"""When devices transmit. Each function gives the gaps, in seconds, between one device's frames."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+Seconds: TypeAlias = NDArray[np.float64]
+
+METER_PERIOD_S = 720 * 60
+_TTI_S = 1.0
+_FIELD_M = 100.0
+_REACH_M = 8.0
+
+
+def log_uniform(rng: Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def water_meter(
+    rng: Generator, count: int, punctual: bool = True
+) -> tuple[Seconds, NDArray[np.bool_]]:
+    """Gaps, and which are regular: runs of 720 min, then the meter's own pair that sums to 720.
+
+    Now and then two or three irregular gaps replace one, with or without the same sum; they are
+    about 6% of all. Unless `punctual`, the pair comes at random.
+    """
+    first_s = rng.uniform(60, 660) * 60
+    cycle = rng.integers(3, 15)
+    gaps: list[tuple[float, bool]] = []
+    turn = rng.integers(cycle)
+    while len(gaps) < count:
+        turn += 1
+        paired = turn % cycle == 0 if punctual else rng.random() < 1 / cycle
+        for gap_s in (first_s, METER_PERIOD_S - first_s) if paired else (METER_PERIOD_S,):
+            if rng.random() < 0.028:
+                total_s = gap_s * (1 if rng.random() < 0.5 else rng.uniform(0.6, 1.4))
+                parts = rng.dirichlet([2] * (2 + (rng.random() < 0.25)))
+                gaps += [(total_s * part, False) for part in parts]
+            else:
+                gaps.append((gap_s, True))
+    seconds, regular = np.array(gaps[:count]).T
+    return np.abs(seconds + rng.normal(0, log_uniform(rng, 0.1, 60), count)), regular > 0
+
+
+def _active_times(rng: Generator, starts: NDArray[np.int64], stay: float, count: int) -> Seconds:
+    """A frame in each TTI of an active time, which lasts another TTI with probability `stay`."""
+    lengths = rng.geometric(1 - stay, len(starts))
+    offsets = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
+    ttis = np.unique(starts.repeat(lengths) + offsets)
+    return np.diff(ttis[: count + 1]) * _TTI_S
+
+
+def spatial_events(rng: Generator, devices: int, count: int) -> list[Seconds]:
+    """Devices and epicentres lie at random in a field; an event at distance d wakes a device
+    with probability exp(-d / 8 m). Neighbours therefore send together.
+    """
+    events = 150 * count
+    ttis = rng.exponential(20, events).cumsum().astype(np.int64)
+    epicentres = rng.uniform(0, _FIELD_M, (2, events))
+    fleet = []
+    for place in rng.uniform(0, _FIELD_M, (devices, 2, 1)):
+        woken = rng.random(events) < np.exp(-np.hypot(*(epicentres - place)) / _REACH_M)
+        fleet.append(_active_times(rng, ttis[woken], rng.uniform(0, 0.8), count))
+    return fleet
+
+
+def quasi_periodic(rng: Generator, count: int) -> Seconds:
+    """A chance to send in each period, a little off time, taken with the device's probability."""
+    period_ttis = log_uniform(rng, 50, 5000)
+    chances = np.flatnonzero(rng.random(3 * count) < rng.uniform(0.7, 1))
+    starts = (chances + rng.normal(0, log_uniform(rng, 0.001, 0.02), len(chances))) * period_ttis
+    return _active_times(rng, starts.astype(np.int64), rng.uniform(0, 0.3), count)
+
+
+def _timer(rng: Generator, count: int) -> Seconds:
+    """A timer that may be reconfigured, wander with temperature, or add a random delay."""
+    gaps = np.ones(count)
+    if rng.random() < 0.35:
+        settings = np.exp(rng.normal(0, log_uniform(rng, 0.1, 2), rng.integers(2, 6)))
+        changes = (rng.random(count) < log_uniform(rng, 0.003, 0.2)).cumsum()
+        gaps *= rng.choice(settings, count + 1)[changes]
+    if rng.random() < 0.35:
+        wander = rng.normal(size=count).cumsum()
+        if rng.random() < 0.5:
+            wander = 5 * np.sin(np.arange(count) / rng.uniform(3, 40) + rng.uniform(0, 7))
+        gaps *= np.exp(wander * log_uniform(rng, 1e-7, 1e-2))
+    if rng.random() < 0.35:
+        spread = log_uniform(rng, 1e-4, 0.6)
+        steps = rng.integers(2, 12) if rng.random() < 0.4 else 10**6
+        delays = rng.integers(steps, size=count + 1) / steps * spread
+        gaps *= 1 + (np.diff(delays) if rng.random() < 0.5 else delays[1:])
+    return gaps
+
+
+def _interleave(gaps: Seconds, times: Seconds) -> Seconds:
+    ticks = np.append(0, gaps.cumsum())
+    return np.diff(np.sort(np.append(ticks, times)))[: len(gaps)]
+
+
+def _timer_and_events(rng: Generator, count: int) -> Seconds:
+    gaps, rate = _timer(rng, count), log_uniform(rng, 0.01, 2)
+    busy = np.ones(count)
+    if rng.random() < 0.5:  # events come in spells
+        busy = 3.0 * (rng.random(count) < 0.3)[(rng.random(count) < 0.12).cumsum() % count]
+    if rng.random() < 0.4:  # an event restarts the timer
+        return np.minimum(gaps, gaps * rng.exponential(1 / rate, count) / (busy + 1e-9))
+    hosts = np.arange(count).repeat(rng.poisson(rate * busy))
+    shares = rng.random(len(hosts)) if rng.random() < 0.7 else 1 - log_uniform(rng, 0.002, 0.1)
+    return _interleave(gaps, gaps.cumsum()[hosts] - gaps[hosts] * shares)
+
+
+def _two_timers(rng: Generator, count: int) -> Seconds:
+    ratio = rng.integers(1, 30) if rng.random() < 0.7 else log_uniform(rng, 1, 30)
+    offset = rng.random() if rng.random() < 0.6 else log_uniform(rng, 0.002, 0.1)
+    return _interleave(np.ones(count), np.arange(count) * ratio + offset)
+
+
+def _cycle(rng: Generator, count: int) -> Seconds:
+    """A fixed programme: a few distinct gaps in a repeating order, or a batch and a long sleep."""
+    length = rng.integers(2, 9) if rng.random() < 0.6 else rng.integers(9, 25)
+    values = np.exp(rng.normal(0, log_uniform(rng, 0.2, 3), rng.integers(2, 6)))
+    pattern = (
+        rng.choice(values, length)
+        if rng.random() < 0.5
+        else values[np.arange(length) // (length - 1)]
+    )
+    slips = rng.random(count) < log_uniform(rng, 0.001, 0.05)
+    return np.asarray(pattern[(rng.integers(length) + (1 + slips).cumsum()) % length])
+
+
+def _random(rng: Generator, count: int) -> Seconds:
+    """Poisson, steadier or burstier, at a rate that may change."""
+    shape = 1 if rng.random() < 0.4 else log_uniform(rng, 0.4, 20)
+    gaps = rng.gamma(shape, 1 / shape, count)
+    if rng.random() < 0.3:
+        gaps = rng.lognormal(0, log_uniform(rng, 0.1, 2), count)
+    if rng.random() < 0.4:
+        gaps *= rng.lognormal(0, 1.2, count + 1)[(rng.random(count) < 0.08).cumsum()]
+    return gaps + (rng.random() < 0.3) * log_uniform(rng, 0.01, 1)
+
+
+def _tracker(rng: Generator, count: int) -> Seconds:
+    """Sends on a timer while in use, and sleeps between uses."""
+    asleep = rng.random(count) < log_uniform(rng, 0.01, 0.5)
+    sleeps = rng.lognormal(rng.uniform(1, 6), rng.uniform(0.3, 2), count)
+    return _timer(rng, count) + asleep * sleeps
+
+
+_HABITS: dict[Callable[[Generator, int], Seconds], float] = {
+    _timer: 0.36,
+    _timer_and_events: 0.2,
+    _two_timers: 0.11,
+    _cycle: 0.11,
+    _random: 0.11,
+    _tracker: 0.11,
+}
+
+
+def any_sensor(rng: Generator, count: int) -> Seconds:
+    """One of the habits above, with a period from 5 s to 3 days."""
+    habit = list(_HABITS)[rng.choice(len(_HABITS), p=list(_HABITS.values()))]
+    gaps = habit(rng, count)
+    noise = rng.standard_t(rng.choice([1.5, 3, 30]), count) * log_uniform(rng, 1e-7, 1e-2)
+    odd = (rng.random(count) < log_uniform(rng, 3e-4, 0.03)) * rng.normal(0, 2, count)
+    period_s = log_uniform(rng, 5, 3 * 86400)
+    return np.asarray(gaps * np.exp(noise.clip(-0.5, 0.5) + odd) * period_s)

@@ -1,0 +1,1 @@
+"""The devices subject: uplinks and webhooks in; profiles, next uplinks and load out."""

@@ -10,7 +10,6 @@ from models.devices.examples import Examples
 from models.devices.forecast import LEVELS, MEDIAN, Forecast
 from models.devices.gaps import WINDOW, Gaps
 
-_RECENT = 10
 _COEFFICIENTS = (-0.9, -0.45, 0, 0.45, 0.9)
 _CALIBRATION_EXAMPLES = 20_000
 
@@ -19,8 +18,8 @@ def last_gap(gaps: Gaps) -> NDArray[np.float64]:
     return gaps.log_ratio[:, -1].astype(np.float64)
 
 
-def recent_median(gaps: Gaps) -> NDArray[np.float64]:
-    recent = np.where(gaps.kind > 0, gaps.log_ratio, np.nan)[:, -_RECENT:]
+def recent_median(gaps: Gaps, count: int = 10) -> NDArray[np.float64]:
+    recent = np.where(gaps.kind > 0, gaps.log_ratio, np.nan)[:, -count:]
     return np.asarray(np.log(np.nanmedian(np.exp(recent.astype(np.float64)), axis=1)))
 
 
@@ -47,7 +46,11 @@ def arima(gaps: Gaps) -> NDArray[np.float64]:
     return np.asarray(np.concatenate(guesses).clip(*seen), np.float64)
 
 
-RULES = {"last gap": last_gap, "recent median": recent_median, "arima": arima}
+RULES: dict[str, Callable[[Gaps], NDArray[np.float64]]] = {
+    "last gap": last_gap,
+    "recent median": recent_median,
+    "arima": arima,
+}
 
 
 class Baseline:

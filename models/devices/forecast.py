@@ -20,7 +20,7 @@ _EDGES = np.concatenate([-_HALF_WIDTHS, _HALF_WIDTHS])[:, None]
 _JUMPS = np.tile(_SHARES, 2)[:, None] / (-2 * _EDGES)
 _ROW_SPAN = 1024  # wider than any row of log ratios, to lay the rows end to end
 _REACH = math.log1p(TOLERANCE)
-_WORTH_LEAVING_MEDIAN = 0.15  # in probability of being right
+_PRICE_OF_ERROR = 5  # 1% more absolute error must buy 5 points of probability of being right
 
 
 class Forecast(NamedTuple):
@@ -62,8 +62,10 @@ def of_mixture(
     shift = _ROW_SPAN * rows
     at_ends = np.interp(ends + shift[..., None], (edges + shift).ravel(), below.ravel())
     right = at_ends[:, 1] - at_ends[:, 0]
-    right[:, MEDIAN - EARLIEST] += _WORTH_LEAVING_MEDIAN
-    return Forecast(options[rows[:, 0], right.argmax(axis=1)], quantiles)
+    ratios = np.exp(options)
+    errors = np.abs(ratios[:, None] - ratios[..., None]).mean(axis=2) + 1e-12
+    worth = right - _PRICE_OF_ERROR * errors / errors.min(axis=1, keepdims=True)
+    return Forecast(options[rows[:, 0], worth.argmax(axis=1)], quantiles)
 
 
 def at_levels(quantiles: NDArray[np.float64], levels: NDArray[np.float64]) -> NDArray[np.float64]:

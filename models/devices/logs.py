@@ -32,6 +32,8 @@ def read_log(path: Path, mapping: Mapping[str, str] | None = None) -> Log:
     table.leave_out(
         (table["time"] < 0) | (table["time"] > LAST_TIME_S), "a time outside 1970 to 2200"
     )
+    garbled = np.array([min(name) < " " for name in table["device_id"]], bool)
+    table.leave_out(garbled, "a device_id that holds a control character")
     uplinks = np.full(len(table), np.nan, UPLINK)
     uplinks["time"] = table["time"]
     notes = [table.summary()]

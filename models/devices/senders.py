@@ -1,4 +1,4 @@
-"""When devices transmit. Each function gives the gaps, in seconds, between one device's frames."""
+"""When devices transmit. A sender gives the gaps, in seconds, between one device's frames."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -46,16 +46,16 @@ def water_meter(
 
 
 def _active_times(rng: Generator, starts: NDArray[np.int64], stay: float, count: int) -> Seconds:
-    """A frame in each TTI of an active time, which lasts another TTI with probability `stay`."""
+    """Frame times: one in each TTI of an active time, which goes on with probability `stay`."""
     lengths = rng.geometric(1 - stay, len(starts))
     offsets = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
     ttis = np.unique(starts.repeat(lengths) + offsets)
-    return np.diff(ttis[: count + 1]) * _TTI_S
+    return ttis[: count + 1] * _TTI_S
 
 
 def spatial_events(rng: Generator, devices: int, count: int) -> list[Seconds]:
     """Devices and epicentres lie at random in a field; an event at distance d wakes a device
-    with probability exp(-d / 8 m). Neighbours therefore send together.
+    with probability exp(-d / 8 m). Neighbours send together, so these are times, not gaps.
     """
     events = 150 * count
     ttis = rng.exponential(20, events).cumsum().astype(np.int64)
@@ -72,7 +72,7 @@ def quasi_periodic(rng: Generator, count: int) -> Seconds:
     period_ttis = log_uniform(rng, 50, 5000)
     chances = np.flatnonzero(rng.random(3 * count) < rng.uniform(0.7, 1))
     starts = (chances + rng.normal(0, log_uniform(rng, 0.001, 0.02), len(chances))) * period_ttis
-    return _active_times(rng, starts.astype(np.int64), rng.uniform(0, 0.3), count)
+    return np.diff(_active_times(rng, starts.astype(np.int64), rng.uniform(0, 0.3), count))
 
 
 def _timer(rng: Generator, count: int) -> Seconds:
@@ -149,13 +149,44 @@ def _tracker(rng: Generator, count: int) -> Seconds:
     return _timer(rng, count) + asleep * sleeps
 
 
+def _disturbed(rng: Generator, count: int) -> Seconds:
+    """A timer with short spells of other gaps, after which it goes on as before."""
+    stay, start = rng.uniform(0, 0.8), log_uniform(rng, 0.01, 0.3)
+    lengths = rng.geometric([start, 1 - stay], (count, 2)).ravel()
+    spell = np.arange(2 * count).repeat(lengths)[:count]
+    levels = rng.normal(rng.normal(-0.5, 1), log_uniform(rng, 0.1, 2), 2 * count)
+    other = levels[spell] + rng.normal(0, log_uniform(rng, 0.003, 1.5), count)
+    return np.exp(other * (spell % 2))
+
+
+def _skipping(rng: Generator, count: int) -> Seconds:
+    """Wakes on a timer, and sends only if it has news, or has been silent for long."""
+    chances = rng.beta(2, 1.5, count + 1)[
+        (rng.random(count) < log_uniform(rng, 1e-3, 0.1)).cumsum()
+    ]
+    return np.minimum(rng.geometric(chances.clip(0.02)), rng.integers(2, 30)).astype(float)
+
+
+def _arbitrary(rng: Generator, count: int) -> Seconds:
+    """No programme: gaps drawn from a few sharp or broad modes, with little or no memory."""
+    modes = rng.integers(2, 7)
+    centres = rng.normal(0, log_uniform(rng, 0.2, 2.5), modes)
+    widths = np.exp(rng.uniform(np.log(1e-4), 0, modes) * (rng.random(modes) < 0.7))
+    draws = rng.choice(modes, count + 1, p=rng.dirichlet([0.8] * modes))
+    chosen = draws[(rng.random(count) > rng.choice([0, rng.uniform(0, 0.7)])).cumsum()]
+    return np.exp(rng.normal(centres[chosen], widths[chosen]))
+
+
 _HABITS: dict[Callable[[Generator, int], Seconds], float] = {
-    _timer: 0.36,
-    _timer_and_events: 0.2,
-    _two_timers: 0.11,
-    _cycle: 0.11,
-    _random: 0.11,
-    _tracker: 0.11,
+    _timer: 0.24,
+    _timer_and_events: 0.17,
+    _two_timers: 0.08,
+    _cycle: 0.08,
+    _random: 0.08,
+    _tracker: 0.08,
+    _disturbed: 0.11,
+    _skipping: 0.05,
+    _arbitrary: 0.11,
 }
 
 

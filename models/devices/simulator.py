@@ -28,12 +28,11 @@ class Log:
         return Log({name: self.devices[name] for name in device_ids}, self.regular)
 
 
-def _transmit(rng: Generator, gaps_s: Seconds, loss: float) -> Uplinks:
+def _transmit(rng: Generator, times_s: Seconds, loss: float) -> Uplinks:
     """Every frame sent. Most lossy devices are distant, and most follow ADR."""
-    count = len(gaps_s) + 1
+    count = len(times_s)
     uplinks = np.empty(count, UPLINK)
-    phase_s = rng.uniform(0, gaps_s.mean())
-    uplinks["time"] = _START_S + phase_s + np.append(0, gaps_s.cumsum())
+    uplinks["time"] = _START_S + times_s
     uplinks["fcnt"] = np.arange(count)
     level_dbm = rng.normal(-132, 3) if loss > 0.2 and rng.random() < 0.7 else rng.uniform(-128, -65)
     levels_dbm = level_dbm + rng.normal(0, 2.5, count)
@@ -52,9 +51,13 @@ def _transmit(rng: Generator, gaps_s: Seconds, loss: float) -> Uplinks:
     return uplinks
 
 
-def _receive(rng: Generator, gaps_s: Seconds, lossy_share: float) -> Uplinks:
+def _out_of_phase(rng: Generator, gaps_s: Seconds) -> Seconds:
+    return rng.uniform(0, gaps_s.mean()) + np.append(0, gaps_s.cumsum())
+
+
+def _receive(rng: Generator, times_s: Seconds, lossy_share: float) -> Uplinks:
     loss = rng.uniform(0.25, 0.6) if rng.random() < lossy_share else log_uniform(rng, 0.002, 0.12)
-    uplinks = _transmit(rng, gaps_s, loss)
+    uplinks = _transmit(rng, times_s, loss)
     heard = rng.random(len(uplinks)) >= loss
     heard[0] = True
     return uplinks[heard]
@@ -96,14 +99,15 @@ def simulate(fleet: str, devices: int, frames: int, seed: int) -> Log:
         if kind == "water-meters":
             punctual = fleet == kind or rng.random() < 0.85
             gaps_s, regular = senders.water_meter(rng, frames, punctual)
+            times_s = _out_of_phase(rng, gaps_s)
             if fleet == kind:
                 log.regular[name] = np.append(False, regular)
         elif kind == "events":
-            gaps_s = woken[index] if woken else senders.spatial_events(rng, 1, frames)[0]
+            times_s = woken[index] if woken else senders.spatial_events(rng, 1, frames)[0]
         else:
             send = senders.quasi_periodic if kind == "quasi-periodic" else senders.any_sensor
-            gaps_s = send(rng, frames)
-        uplinks = _receive(rng, gaps_s, 0.15 if fleet == "mixed" else _HIGH_ERROR_SHARE)
+            times_s = _out_of_phase(rng, send(rng, frames))
+        uplinks = _receive(rng, times_s, 0.15 if fleet == "mixed" else _HIGH_ERROR_SHARE)
         log.devices[name] = _mishandle(rng, uplinks) if fleet == "mixed" else uplinks
     return log
 

@@ -24,7 +24,7 @@ def describe(
 ) -> list[dict[str, Any]]:
     """A NaN is encoded as null."""
     gaps_s = np.column_stack([outlooks["next_s"], outlooks["quantiles_s"][:, [EARLIEST, LATEST]]])
-    next_times = (outlooks["last_at"][:, None] + gaps_s).tolist()
+    next_times = (outlooks["last_at"][:, None] + gaps_s).round(3).tolist()
     rows = outlooks[["last_at", "overdue_at", "airtime_s", "sf", "profile"]].tolist()
     answers = []
     for device_id, row, times, traits in zip(
@@ -39,7 +39,7 @@ def describe(
                 "profile": predictor.profiles.described[profile] if profile >= 0 else None,
                 "loss_rate": round(loss_rate, 4),
                 "overdue": overdue_at < now,
-                "overdue_at": _moment(overdue_at),
+                "overdue_at": _moment(round(overdue_at, 3)),
                 "next_uplink": next_uplink if next_uplink["time"] else None,
                 "last_uplink_at": _moment(last_at),
                 "mean_gap_s": round(gap_s, 3),

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
-from pydantic import SkipValidation, ValidationError
+from pydantic import ValidationError
 
 from models.devices.history import device_key
 from service.devices.fleet import DeviceEngine
 from service.devices.metrics import DeviceMetrics
 from service.devices.schemas import Receipt, UplinkBulk
 from service.devices.subject import News
-from service.devices.webhooks import ChirpStackEvent, TtsMessage
+from service.devices.webhooks import ChirpStackBody, ChirpStackEvent, TtsMessage
 from service.errors import ApiError, invalid
 
 Event = Annotated[str, Query(description="Events other than `up` and `join` are ignored.")]
@@ -61,14 +61,12 @@ def add_intake(routes: APIRouter, engine: DeviceEngine, metrics: DeviceMetrics) 
         return await take("uplinks", news)
 
     @routes.post("/lorawan/chirpstack", response_model=Receipt)
-    async def chirpstack_webhook(
-        body: SkipValidation[ChirpStackEvent], event: Event = "up"
-    ) -> dict[str, Any]:
+    async def chirpstack_webhook(body: ChirpStackBody, event: Event = "up") -> dict[str, Any]:
         """ChirpStack v4's HTTP integration, with JSON as the payload encoding."""
         if event not in ("up", "join"):
             return await ignore("chirpstack")
         try:
-            message = ChirpStackEvent.model_validate(body)
+            message = ChirpStackEvent.model_validate(body.root)
         except ValidationError as error:
             raise invalid(error.errors()[0]) from None
         news = message.news(event == "join", time.time())

@@ -12,6 +12,8 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    RootModel,
+    SkipValidation,
     StringConstraints,
     model_validator,
 )
@@ -108,8 +110,6 @@ class TxInfo(_Message):
 class ChirpStackEvent(_Message):
     """An `up` or `join` event. Other fields are ignored."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_CHIRPSTACK_EXAMPLE]})
-
     time: Time | None = None
     device: DeviceInfo = Field(alias="deviceInfo")
     fcnt: int = in_range("fcnt", 0, alias="fCnt")
@@ -123,6 +123,12 @@ class ChirpStackEvent(_Message):
             return News(joined_at=time)
         modulation = self.transmission.modulation if self.transmission else None
         return News([_uplink(time, self.fcnt, self.data or "", self.receptions, modulation)])
+
+
+class ChirpStackBody(RootModel[SkipValidation[ChirpStackEvent]]):
+    """Checked only if `event` is one that is used."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_CHIRPSTACK_EXAMPLE]})
 
 
 class ApplicationIds(_Message):

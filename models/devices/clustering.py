@@ -156,8 +156,6 @@ class Clusters:
                     panel.scatter(x, y, s=14, alpha=0.7, marker="o^"[label // 10], label=str(label))
                 panel.set(xlabel=names[0], ylabel=names[1])
             panels[-1].set_xscale("log")
-            panels[-1].xaxis.set_major_formatter("{x:g}")
-            panels[-1].xaxis.set_minor_formatter("")
             panels[-1].legend(
                 title="profile",
                 loc="upper left",

@@ -20,6 +20,9 @@ _EDGES = np.concatenate([-_HALF_WIDTHS, _HALF_WIDTHS])[:, None]
 _JUMPS = np.tile(_SHARES, 2)[:, None] / (-2 * _EDGES)
 _ROW_SPAN = 1024  # wider than any row of log ratios, to lay the rows end to end
 _REACH = math.log1p(TOLERANCE)
+# Weight of the device's plain median against the mixture's 1. On simulated habits that training
+# had not seen, the mixture alone trusted patterns too much; 0.15 to 0.5 did equally well.
+_DOUBT = 0.3
 _PRICE_OF_ERROR = 5  # 1% more absolute error must buy 5 points of probability of being right
 
 
@@ -64,6 +67,7 @@ def of_mixture(
     right = at_ends[:, 1] - at_ends[:, 0]
     ratios = np.exp(options)
     errors = np.abs(ratios[:, None] - ratios[..., None]).mean(axis=2) + 1e-12
+    errors += _DOUBT * np.abs(ratios - 1)
     worth = right - _PRICE_OF_ERROR * errors / errors.min(axis=1, keepdims=True)
     return Forecast(options[rows[:, 0], worth.argmax(axis=1)], quantiles)
 

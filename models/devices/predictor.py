@@ -16,9 +16,10 @@ from models.folder import ModelFolder
 OUTLOOK = np.dtype(
     [
         ("last_at", "<f8"),  # Unix seconds
-        ("overdue_at", "<f8"),  # NaN, like the next two, while too little is known
+        ("overdue_at", "<f8"),  # NaN, like the next three, while too little is known
         ("next_s", "<f8"),  # from `last_at`
         ("quantiles_s", "<f8", len(LEVELS)),
+        ("period_s", "<f8"),  # the median gap, or the mean if that is longer
         ("traits", "<f8", len(TRAITS)),
         ("airtime_s", "<f8"),  # of an uplink at `sf`
         ("sf", "<i4"),  # of the last uplink; 0 if it had none
@@ -54,7 +55,8 @@ class Predictor:
         out = np.empty(len(uplinks), OUTLOOK)
         out["last_at"], out["traits"], out["quantiles_s"] = last_at, traits, quantiles_s
         out["next_s"] = _bounded(np.exp(forecast.guess) * median_s)
-        out["overdue_at"] = last_at + _patience_s(gaps, quantiles_s, traits)
+        out["period_s"] = np.maximum(traits[:, GAP], median_s)
+        out["overdue_at"] = last_at + _patience_s(gaps, out)
         out["sf"] = sf[:, -1]
         out["airtime_s"] = mean_of_known(np.where(sf == sf[:, -1:], uplinks["airtime_s"], np.nan))
         out["profile"] = np.where(ready, self.profiles.assign(traits), -1)
@@ -65,14 +67,12 @@ def _bounded(gaps_s: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.minimum(np.maximum(gaps_s, SHORTEST_GAP_S), _LONGEST_GAP_S)
 
 
-def _patience_s(
-    gaps: Gaps, quantiles_s: NDArray[np.float64], traits: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _patience_s(gaps: Gaps, outlooks: Outlooks) -> NDArray[np.float64]:
     """The silence that neither the device's timing nor its usual losses would explain."""
+    quantiles_s, loss = outlooks["quantiles_s"], outlooks["traits"][:, LOSS]
     longest_s = gaps.median_s * np.exp(gaps.log_ratio.max(axis=1))
     # The far tail allows for a pause that the device has never made: that is what to report.
     next_s = np.minimum(quantiles_s[:, ALL_BUT_SURE], 2 * longest_s)
     next_s = np.maximum(next_s, quantiles_s[:, LATEST])
-    lost = np.log(_FALSE_ALARMS) // np.log(np.fmax(traits[:, LOSS], 1e-9))
-    usual_s = np.maximum(traits[:, GAP], gaps.median_s)
-    return _bounded(_GRACE * next_s + np.minimum(lost, _MOST_EXCUSED_FRAMES) * usual_s)
+    lost = np.log(_FALSE_ALARMS) // np.log(np.fmax(loss, 1e-9))
+    return _bounded(_GRACE * next_s + np.minimum(lost, _MOST_EXCUSED_FRAMES) * outlooks["period_s"])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from models.devices import airtime, senders
+from models.devices import airtime, senders, sensors
 from models.devices.history import UPLINK, Uplinks
 from models.devices.senders import Seconds, log_uniform
 
@@ -52,7 +52,7 @@ def _transmit(rng: Generator, times_s: Seconds, loss: float) -> Uplinks:
 
 
 def _out_of_phase(rng: Generator, gaps_s: Seconds) -> Seconds:
-    return rng.uniform(0, gaps_s.mean()) + np.append(0, gaps_s.cumsum())
+    return np.asarray(rng.uniform(0, gaps_s.mean()) + np.append(0, gaps_s.cumsum()))
 
 
 def _receive(rng: Generator, times_s: Seconds, lossy_share: float) -> Uplinks:
@@ -105,7 +105,7 @@ def simulate(fleet: str, devices: int, frames: int, seed: int) -> Log:
         elif kind == "events":
             times_s = woken[index] if woken else senders.spatial_events(rng, 1, frames)[0]
         else:
-            send = senders.quasi_periodic if kind == "quasi-periodic" else senders.any_sensor
+            send = senders.quasi_periodic if kind == "quasi-periodic" else sensors.any_sensor
             times_s = _out_of_phase(rng, send(rng, frames))
         uplinks = _receive(rng, times_s, 0.15 if fleet == "mixed" else _HIGH_ERROR_SHARE)
         log.devices[name] = _mishandle(rng, uplinks) if fleet == "mixed" else uplinks

@@ -13,13 +13,17 @@ from service.devices import routes as devices
 from service.errors import ApiError, ErrorResponse, internal_error, invalid
 from service.http.bodies import error_response
 from service.http.gateway import OPEN_PATHS, Gateway
+from service.page import routes as page
 from service.rach import routes as rach
+from service.repetition import routes as repetition
 from service.runtime import Runtime
 
 ROUTERS = (
     rach.router,
     devices.router,
+    repetition.router,
     operations.router,
+    page.router,
 )
 _REFUSAL = {"model": ErrorResponse, "description": "Refused; nothing has changed."}
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from models.errors import InputError
-from slotcast import demo, devices, load, rach, serve
+from slotcast import demo, devices, load, rach, repetition, serve
 
 COMMAND_MODULES = (
     serve,
@@ -14,6 +14,7 @@ COMMAND_MODULES = (
     load,
     rach,
     devices,
+    repetition,
 )
 _TRAIN_EXTRA = {"torch", "onnx", "sklearn", "skl2onnx", "scipy", "matplotlib"}
 
@@ -25,6 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in COMMAND_MODULES:
         module.register(commands)
     options = parser.parse_args(arguments)
+    # Once glibc has freed a block this large, it reuses smaller ones and stops paging each
+    # batch's arrays in afresh: a fifth of a bulk update's time (mallopt(3), M_MMAP_THRESHOLD).
+    bytes(16 * 2**20)
     try:
         return options.run(options) or 0
     except KeyboardInterrupt:

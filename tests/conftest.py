@@ -1,11 +1,13 @@
 import os
 import secrets
 import shutil
+import sys
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
+from tests.support.cluster import Cluster
 from tests.support.processes import Redis, Service
 
 settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True, database=None)
@@ -17,7 +19,7 @@ def need():
     """The path of a program, or a skip that says how to get it. In CI a skip fails."""
 
     def find(program):
-        path = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+        path = shutil.which(program, path=f"{sys.prefix}/bin:{os.environ['PATH']}:/usr/sbin")
         if not path:
             pytest.skip(f"{program} is not installed; tests/install-tools.sh says how to get it")
         return path
@@ -50,6 +52,14 @@ def start():
 def redis(need, start):
     need("redis-server")
     return start(Redis())
+
+
+@pytest.fixture(scope="session")
+def cluster(need):
+    """Shared by all tests; leave it whole."""
+    need("redis-server")
+    with Cluster() as running:
+        yield running
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -19,8 +19,9 @@ from service.errors import ApiError
 from service.rach import updates
 from service.rach.answers import Parts, render, row_bytes
 from service.rach.cell import FORMAT_VERSION, RECENT_SLOTS, Cell, Options
-from service.rach.updates import MAX_BRIDGED_GAP_SLOTS, Report, as_array
+from service.rach.updates import Report, as_array
 from service.settings import Settings
+from service.state.engine import Engine
 
 _SLOTS_PER_COST = 120
 _ROUNDING_SLACK = 1e-6
@@ -33,6 +34,9 @@ class Reply:
     cell: Cell
     # Squared errors of the last forecast and of persistence, where this update can score them.
     errors: tuple[float, float] | None = None
+
+
+CellEngine = Engine[Cell, Report | None, Reply]
 
 
 @dataclass(slots=True)
@@ -163,7 +167,7 @@ class Cells:
                 fresh_slots += ahead
                 if fresh_slots <= 0:
                     return None
-            carries_on = ahead <= MAX_BRIDGED_GAP_SLOTS and cell.model == self._model
+            carries_on = ahead <= layout.MAX_BRIDGED_GAP_SLOTS and cell.model == self._model
         start += report.slots - fresh_slots
         return _Plan(position, report, cell, start, fresh_slots, carries_on, applies, reading)
 
@@ -186,7 +190,12 @@ class Cells:
         replies = []
         for plan, parts, memory, next_knots, expected in zip(
             plans,
-            render(forecast, options, [plan.report.packed for plan in plans]),
+            render(
+                forecast,
+                options,
+                [plan.report.packed for plan in plans],
+                [cell.advised if cell else None for cell in carried],
+            ),
             row_bytes(memories),
             row_bytes(forecast.shares[:, 2]),
             mean_share(knots, fresh.lengths).tolist(),
@@ -212,6 +221,7 @@ class Cells:
                     recent_occupied=rounded[recent:end],
                     recent_collided=rounded[collided_at + recent : collided_at + end],
                     occupied_share=share,
+                    advised=parts[2]["pass_probability"] if parts[2] else None,
                     model=self._model,
                     seen_slots=seen_slots + plan.fresh_slots,
                     congestion_probability=parts[1]["probability"],

@@ -1,14 +1,16 @@
 """`slotcast devices simulate|train|backtest`."""
 
 import shlex
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from models.devices.fleets import FLEETS, LEARNERS
 from slotcast.options import (
+    DEFAULT,
     Commands,
     add_backtest_options,
+    add_column_option,
     add_command,
     add_seed,
     add_subject,
@@ -19,7 +21,6 @@ from slotcast.options import (
 if TYPE_CHECKING:
     from models.devices.simulator import Log
 
-_DEFAULT = " (default %(default)s)"
 _LOG = (
     "CSV or Parquet of device_id and time, with fcnt, sf, rssi_dbm, snr_db, payload_bytes if known"
 )
@@ -27,36 +28,18 @@ _RIVALS_DEVICES = 3000
 _BASELINES_DEVICES = 150
 
 
-def _renaming(text: str) -> tuple[str, str]:
-    name, equals, header = text.partition("=")
-    if not (equals and header):
-        raise ArgumentTypeError("should look like time=ReceivedAt")
-    return name, header
-
-
-def _add_column_option(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--column",
-        type=_renaming,
-        action="append",
-        default=[],
-        metavar="NAME=HEADER",
-        help="the log's header for one of those names; may be repeated",
-    )
-
-
 def _add_simulation_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--fleet", choices=FLEETS, default="mixed", help=_DEFAULT)
-    parser.add_argument("--devices", type=between(int, 1, 10**6), default=290, help=_DEFAULT)
+    parser.add_argument("--fleet", choices=FLEETS, default="mixed", help=DEFAULT)
+    parser.add_argument("--devices", type=between(int, 1, 10**6), default=290, help=DEFAULT)
     parser.add_argument(
-        "--frames", type=between(int, 10, 10**5), default=400, help="sent by each" + _DEFAULT
+        "--frames", type=between(int, 10, 10**5), default=400, help="sent by each" + DEFAULT
     )
 
 
 def _add_learning_options(parser: ArgumentParser, methods: tuple[str, ...], purpose: str) -> None:
     parser.add_argument("--methods", nargs="*", choices=LEARNERS, default=methods, help=purpose)
     parser.add_argument(
-        "--steps", type=between(int, 1), default=1000, help="for each network" + _DEFAULT
+        "--steps", type=between(int, 1), default=1000, help="for each network" + DEFAULT
     )
 
 
@@ -75,22 +58,22 @@ def register(commands: Commands) -> None:
 
     parser = add_command(subject, "train", train)
     parser.add_argument("--from", dest="file", type=Path, metavar="LOG", help=_LOG)
-    _add_column_option(parser)
+    add_column_option(parser)
     add_train_options(parser)
     _add_learning_options(parser, LEARNERS, "to try (default all)")
     parser.add_argument(
-        "--devices", type=between(int, 10), default=_RIVALS_DEVICES, help="to simulate" + _DEFAULT
+        "--devices", type=between(int, 10), default=_RIVALS_DEVICES, help="to simulate" + DEFAULT
     )
 
     parser = add_command(subject, "backtest", backtest)
     parser.add_argument("file", type=Path, nargs="?", help=_LOG + "; else devices are simulated")
-    _add_column_option(parser)
+    add_column_option(parser)
     _add_learning_options(parser, (), "also train these on simulated devices, and score them")
     parser.add_argument(
         "--study",
         choices=["baselines", "drift"],
         default="baselines",
-        help="what to measure" + _DEFAULT,
+        help="what to measure" + DEFAULT,
     )
     _add_simulation_options(parser)
     add_backtest_options(parser)

@@ -2,11 +2,11 @@
 
 import math
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from models.devices.fleets import FLEETS
-from slotcast.options import between
+from models.errors import InputError
+from slotcast.options import DEFAULT, between
 
 if TYPE_CHECKING:
     from loadgen.run import Workload
@@ -18,24 +18,20 @@ _MOST_FRAMES = 20_000
 
 def add_options(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("with --subject devices")
-    default = " (default %(default)s)"
-    group.add_argument("--fleet", choices=FLEETS, default="mixed", help=default)
-    group.add_argument(
-        "--uplink-log", type=Path, metavar="LOG", help="replay this, not a simulated fleet"
-    )
+    group.add_argument("--fleet", choices=FLEETS, default="mixed", help=DEFAULT)
     group.add_argument(
         "--devices",
         type=between(int, 1, 10**6),
         help=f"(default {_USUAL_DEVICES}, or those of the log)",
     )
     group.add_argument(
-        "--uplinks-per-s", type=between(float, 0.1), default=200, help="times --speed" + default
+        "--uplinks-per-s", type=between(float, 0.1), default=200, help="times --speed" + DEFAULT
     )
     group.add_argument(
         "--route",
         choices=["chirpstack", "tts", "uplinks"],
         default="chirpstack",
-        help="a webhook, or /devices/uplinks in bulk" + default,
+        help="a webhook, or /devices/uplinks in bulk" + DEFAULT,
     )
 
 
@@ -45,8 +41,10 @@ def workload(options: Namespace) -> "Workload":
     from models.devices.simulator import simulate
 
     pace = Pace(options.seconds, options.uplinks_per_s * options.speed, options.route)
-    if options.uplink_log:
-        log = read_log(options.uplink_log)
+    if options.replay:
+        if len(options.replay) > 1:
+            raise InputError("--replay takes one log of uplinks; join the files first")
+        log = read_log(options.replay[0], dict(options.column))
         devices = options.devices or len(log.devices)
     else:
         devices = options.devices or _USUAL_DEVICES

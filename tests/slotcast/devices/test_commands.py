@@ -107,7 +107,7 @@ def test_backtests_score_every_method_and_drift(meters, tmp_path, capsys):
 @pytest.mark.parametrize("route", ["chirpstack", "tts", "uplinks"])
 def test_load_replays_a_log_and_deletes_its_devices(service, meters, capsys, route):
     before = service.get("/devices?limit=1000").json()["devices"]
-    options = ["--uplink-log", meters, "--devices", 5, "--seconds", 0.5, "--uplinks-per-s", 20]
+    options = ["--replay", meters, "--devices", 5, "--seconds", 0.5, "--uplinks-per-s", 20]
     tables = json.loads(
         run(
             capsys,

@@ -9,6 +9,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from service import operations
+from service.devices import routes as devices
 from service.errors import ApiError, ErrorResponse, internal_error, invalid
 from service.http.bodies import error_response
 from service.http.gateway import OPEN_PATHS, Gateway
@@ -21,6 +22,7 @@ from service.timing_advance import routes as timing_advance
 ROUTERS = (
     rach.router,
     timing_advance.router,
+    devices.router,
     repetition.router,
     operations.router,
     page.router,

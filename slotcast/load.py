@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from slotcast import rach_load, ta_load
+from slotcast import devices_load, rach_load, ta_load
 from slotcast.options import (
     DEFAULT,
     Commands,
@@ -19,6 +19,7 @@ from slotcast.options import (
 WORKLOADS = {
     "rach": rach_load,
     "ta": ta_load,
+    "devices": devices_load,
 }
 
 

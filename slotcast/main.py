@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from models.errors import InputError
-from slotcast import demo, load, rach, repetition, serve, ta
+from slotcast import demo, devices, load, rach, repetition, serve, ta
 
 COMMAND_MODULES = (
     serve,
@@ -14,6 +14,7 @@ COMMAND_MODULES = (
     load,
     rach,
     ta,
+    devices,
     repetition,
 )
 _TRAIN_EXTRA = {"torch", "onnx", "sklearn", "skl2onnx", "scipy", "matplotlib"}

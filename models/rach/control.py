@@ -81,7 +81,7 @@ class Proportional:
 
 
 # The best of the backtest's sweep on the reference cell, for changes that act after 1.5 s.
-TUNED_REACTIVE = FixedFactor(0.35, 0.3, 0.7)
+TUNED_REACTIVE = FixedFactor(0.35, 0.27, 0.7)
 
 
 class ForecastControl:

@@ -1,9 +1,14 @@
 """Field types that every subject's schemas use."""
 
-from typing import Annotated
+import math
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, StringConstraints
+from pydantic import BaseModel, ConfigDict, PlainValidator, StringConstraints, WithJsonSchema
+
+from models.clock import LAST_TIME_S
 
 # U+FFFD is what undecodable bytes in a URL turn into; with it, two ids could become one.
 ID_PATTERN = r"^[^\x00-\x1f\x7f\ufffd]+$"
@@ -11,6 +16,38 @@ ID_PATTERN = r"^[^\x00-\x1f\x7f\ufffd]+$"
 StreamId = Annotated[str, StringConstraints(strict=True, max_length=128, pattern=ID_PATTERN)]
 Cursor = Annotated[str, Query(max_length=512, description="`cursor` of the page before.")]
 PageLimit = Annotated[int, Query(ge=1, le=1000)]
+
+
+def _unix_seconds(value: Any) -> float:
+    seconds = math.nan
+    if type(value) in (int, float):
+        seconds = value
+    elif type(value) is str:
+        with suppress(ValueError):
+            if ":" not in value:
+                seconds = float(value)
+            elif (moment := datetime.fromisoformat(value.upper())).tzinfo:
+                seconds = moment.timestamp()
+    if not 0 <= seconds <= LAST_TIME_S:
+        raise ValueError(
+            "should be RFC 3339 with a zone, like 2024-03-15T10:00:00Z (+ is %2B in a URL), "
+            "or Unix seconds (not milliseconds), from 1970 to 2200"
+        )
+    return float(seconds)
+
+
+Time = Annotated[
+    float,
+    PlainValidator(_unix_seconds),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "string", "format": "date-time"},
+                {"type": "number", "minimum": 0, "maximum": LAST_TIME_S},
+            ]
+        }
+    ),
+]
 
 
 class StrictBody(BaseModel):

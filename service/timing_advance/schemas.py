@@ -1,25 +1,22 @@
 """The timing advance routes' bodies."""
 
-from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
     GetPydanticSchema,
-    PlainValidator,
-    WithJsonSchema,
     model_validator,
 )
 from pydantic_core import core_schema
 
+from models.clock import LAST_TIME_S
 from models.timing_advance.predictor import PredictorName, ValidatorName
 from models.timing_advance.units import MAX_RSRP_DBM, MAX_TA_INDEX, MIN_RSRP_DBM
-from service.http.fields import StreamId, StrictBody
+from service.http.fields import StreamId, StrictBody, Time
 
 MAX_HISTORY = 1000
-_LAST_TIME_S = 253_402_300_799  # the end of 9999; today in milliseconds is past it
 
 
 def _explained(schema: core_schema.CoreSchema, wanted: str) -> GetPydanticSchema:
@@ -29,21 +26,6 @@ def _explained(schema: core_schema.CoreSchema, wanted: str) -> GetPydanticSchema
         schema, "out_of_range", custom_error_message=message
     )
     return GetPydanticSchema(lambda *_: explained.copy())  # each field adds its description to it
-
-
-def _unix_seconds(value: Any) -> float:
-    if type(value) is str:
-        try:
-            moment = datetime.fromisoformat(value.upper())
-            value = moment.timestamp() if moment.tzinfo else None
-        except ValueError:
-            value = None
-    if type(value) not in (int, float) or not 0 <= value <= _LAST_TIME_S:
-        raise ValueError(
-            "should be RFC 3339 with a zone, like 2026-03-15T10:00:00Z, or Unix seconds "
-            "(not milliseconds), from 1970 on"
-        )
-    return float(value)
 
 
 TaIndex = Annotated[
@@ -62,18 +44,6 @@ Rsrp = Annotated[
         f"in dBm, from {MIN_RSRP_DBM} to {MAX_RSRP_DBM}",
     ),
 ]
-Time = Annotated[
-    float,
-    PlainValidator(_unix_seconds),
-    WithJsonSchema(
-        {
-            "anyOf": [
-                {"type": "number", "minimum": 0, "maximum": _LAST_TIME_S},
-                {"type": "string", "format": "date-time"},
-            ]
-        }
-    ),
-]
 Spacing = Literal[15, 30, 60, 120]
 
 
@@ -82,7 +52,7 @@ class PastTa(StrictBody):
 
     ta_index: TaIndex
     rsrp_dbm: Rsrp
-    age_s: float | None = Field(None, ge=0, le=_LAST_TIME_S, description="How long ago.")
+    age_s: float | None = Field(None, ge=0, le=LAST_TIME_S, description="How long ago.")
 
 
 class Question(StrictBody):
@@ -120,7 +90,7 @@ class Question(StrictBody):
     rsrp_threshold_db: float | None = Field(
         None, ge=0, le=200, description="For `legacy`. With no timer either, 2."
     )
-    timer_s: float | None = Field(None, gt=0, le=_LAST_TIME_S, description="For `legacy`.")
+    timer_s: float | None = Field(None, gt=0, le=LAST_TIME_S, description="For `legacy`.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

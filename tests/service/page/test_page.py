@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -86,3 +88,23 @@ def test_it_follows_the_colour_scheme(service, page):
     for scheme, colour in (("light", "rgb(244, 245, 247)"), ("dark", "rgb(17, 21, 27)")):
         page.emulate_media(color_scheme=scheme)
         expect(page.locator("body")).to_have_css("background-color", colour)
+
+
+def test_overdue_devices_come_first(start, page):
+    service, now = start(Service()), time.time()
+    uplinks = [
+        {
+            "device_id": name,
+            "time": last - 600 * age,
+            "fcnt": 20 - age,
+            "sf": 9,
+            "payload_bytes": 10,
+        }
+        for name, last in (("alive", now), ("silent <b>", now - 86400))
+        for age in range(10)
+    ]
+    service.post("/devices/uplinks", json={"uplinks": uplinks})
+    page.goto(service.url)
+    expect(page.locator("#device-rows td:first-child")).to_have_text(["silent <b>", "alive"])
+    expect(page.locator("#devices-overdue")).to_have_text("1")
+    expect(page.locator("#device-rows tr").last).to_contain_text("in 10 minutes")

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
@@ -28,6 +29,14 @@ class Target:
     api_key: str | None = None
     connections: int = 8
 
+    def __post_init__(self) -> None:
+        if self.api_key and not re.fullmatch("[!-~]+", self.api_key):
+            raise InputError("SLOTCAST_API_KEY should be printable ASCII, with no line breaks")
+        try:
+            httpx.URL(self.url)
+        except httpx.InvalidURL as error:
+            raise InputError(f"--url is not a URL: {error}") from None
+
 
 class Connection:
     """One request at a time. Each has a pool of its own: httpx's is quadratic in connections."""
@@ -40,7 +49,7 @@ class Connection:
         for _ in range(_PATIENT_TRIES):
             try:
                 response = await self._send(method, path, body, msgpack)
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
+            except httpx.HTTPError as error:
                 cause = str(error) or type(error).__name__
                 raise InputError(
                     f"cannot reach {self._client.target.url} (--url): {cause}"

@@ -1,10 +1,14 @@
 """One load run: set up, keep to the schedule, clean up, report."""
 
+import asyncio
 import secrets
+import signal
 import sys
 import time
 from contextlib import suppress
 from typing import Protocol
+
+import uvloop
 
 from loadgen.client import Client, Target
 from loadgen.tally import DEADLINE_S
@@ -35,8 +39,18 @@ def run_prefix() -> str:
     return f"load-{secrets.token_hex(4)}"
 
 
-async def run(target: Target, workload: Workload) -> tuple[list[Table], int]:
-    """The report, and the number of operations that failed."""
+def run(target: Target, workload: Workload) -> tuple[list[Table], int]:
+    """The report, and the number of operations that failed. SIGTERM cleans up as Ctrl-C does."""
+    try:
+        return uvloop.run(_run(target, workload))
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+
+
+async def _run(target: Target, workload: Workload) -> tuple[list[Table], int]:
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with Client(target) as client:
         await client.each(["/models"], lambda connection, path: connection.call("GET", path))
         try:

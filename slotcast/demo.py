@@ -32,8 +32,6 @@ def register(commands: Commands) -> None:
 
 def demo(options: Namespace) -> int:
     """Start a throwaway service, and watch it flag a simulated burst."""
-    import uvloop
-
     from loadgen.client import Target
     from loadgen.rach.demo import demo_load
     from loadgen.run import run
@@ -43,7 +41,7 @@ def demo(options: Namespace) -> int:
     with _throwaway_service(_free_port() if options.port is None else options.port) as url:
         print(f"Live page: {url}/?cell=stadium    API: {url}/docs")
         print(f"The demo runs for {options.seconds:g} s (--seconds); Ctrl-C stops it.", flush=True)
-        tables, errors = uvloop.run(run(Target(url, connections=1), demo_load(options.seconds)))
+        tables, errors = run(Target(url, connections=1), demo_load(options.seconds))
     print()
     report.show(tables)
     return 1 if errors else 0

@@ -50,13 +50,11 @@ def register(commands: Commands) -> None:
 
 def load(options: Namespace) -> int:
     """Run simulated traffic against a service, and report its speed and accuracy."""
-    import uvloop
-
     from loadgen.client import Target
     from loadgen.run import run
     from models import report
 
     target = Target(options.url, os.environ.get("SLOTCAST_API_KEY"), options.connections)
-    tables, errors = uvloop.run(run(target, WORKLOADS[options.subject].workload(options)))
+    tables, errors = run(target, WORKLOADS[options.subject].workload(options))
     report.show(tables, options.json)
     return 1 if errors else 0

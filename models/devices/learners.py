@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from skl2onnx import to_onnx as tree_to_onnx
 from sklearn.tree import DecisionTreeRegressor
 from tqdm import tqdm
 
@@ -13,7 +12,7 @@ from models.devices.examples import Examples
 from models.devices.forecast import LEVELS, Method
 from models.devices.methods import TREE_WINDOW, load_method
 from models.devices.network import Network, loss
-from models.export import to_onnx
+from models.export import sklearn_to_onnx, to_onnx
 from models.folder import ModelFolder, pack_arrays
 
 _BATCH = 256
@@ -68,7 +67,7 @@ def _fit_tree(examples: Examples, seed: int) -> dict[str, bytes]:
         quantiles.append(np.quantile(target[leaves == leaf], LEVELS))
         tree.tree_.value[leaf] = row
     return {
-        "tree.onnx": tree_to_onnx(tree, inputs[:1], name="tree").SerializeToString(),
+        "tree.onnx": sklearn_to_onnx(tree, "tree", "X", inputs.shape[1]),
         "leaves.npz": pack_arrays({"quantiles": np.array(quantiles, np.float32)}),
     }
 

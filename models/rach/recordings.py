@@ -99,8 +99,10 @@ def _in_order(
     repeated = (apart == 0) & (np.diff(counts) == 0).all(axis=0)
     # Clocks jitter and drift, so each time is rounded against the one before, not the first.
     steps = np.rint(apart / first.bin_slots) * first.bin_slots if first.by_time else apart
-    usual = np.quantile(apart[apart > 0], 0.25) if apart.any() else first.bin_slots
-    if abs(usual / first.bin_slots - 1) > 0.25:
+    usual = np.quantile(apart[apart > 0], 0.25, method="lower") if apart.any() else first.bin_slots
+    if first.by_time and (adjacent := apart[abs(apart / usual - 1) < 0.5]).size:
+        usual = adjacent.mean()  # jitter averages out
+    if abs(usual / first.bin_slots - 1) > (0.03 if first.by_time else 0):
         raise InputError(
             f"{where(0)}: rows are {usual:.4g} slots of {first.slot_ms:g} ms apart, not "
             f"{first.bin_slots}; give --bin-slots if each is a sum over slots, or check --slot-ms"

@@ -20,8 +20,9 @@ from pydantic import (
 
 from models.devices import airtime
 from models.devices.history import RANGES, Uplink
-from service.devices.schemas import Time, in_range
+from service.devices.schemas import in_range
 from service.devices.subject import News
+from service.http.fields import Time
 
 DevEui = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{16}$", to_lower=True)]
 TtsId = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]{1,36}$")]

@@ -6,9 +6,18 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import Query
-from pydantic import BaseModel, ConfigDict, PlainValidator, StringConstraints, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    PlainValidator,
+    StringConstraints,
+    WithJsonSchema,
+    model_validator,
+)
 
 from models.clock import LAST_TIME_S
+
+_MOST_FIELDS = 32
 
 # U+FFFD is what undecodable bytes in a URL turn into; with it, two ids could become one.
 ID_PATTERN = r"^[^\x00-\x1f\x7f\ufffd]+$"
@@ -54,3 +63,12 @@ class StrictBody(BaseModel):
     """A request body: unknown fields, NaN, and booleans or strings for numbers are refused."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_a_heap_of_fields(cls, data: Any) -> Any:
+        """Pydantic would build an error for each, which takes seconds for a large body."""
+        if type(data) is dict and len(data) > _MOST_FIELDS:
+            unknown = next(name for name in data if name not in cls.model_fields)
+            raise ValueError(f"{str(unknown)[:128]}: unknown field, one of many; remove them")
+        return data

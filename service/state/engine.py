@@ -135,7 +135,7 @@ class Engine(Generic[State, Request, Answer]):
             if entry.expires_at <= now:
                 entry.state, entry.unsaved = None, False
         states, answers = self._compute(entries, operations)
-        writes = self._writes(keys, entries, states, expires_at)
+        writes = self._writes(keys, entries, states, operations, expires_at)
         try:
             conflicts = await self._link.call(
                 self._store.commit, self._subject.name, writes, self._subject.expiry_s
@@ -215,13 +215,15 @@ class Engine(Generic[State, Request, Answer]):
         keys: list[str],
         entries: list[Entry[State]],
         states: list[State | None],
+        operations: list[Request | _Chore],
         expires_at: float,
     ) -> list[Write]:
         encode, version = self._subject.encode, self._subject.format_version
         number = next(self._write_numbers).to_bytes(8)
         writes = []
-        for key, entry, state in zip(keys, entries, states, strict=True):
-            changed = state is not entry.state
+        for key, entry, state, operation in zip(keys, entries, states, operations, strict=True):
+            # A delete always leaves its tombstone: another replica may hold what the store lacks.
+            changed = state is not entry.state or operation is _Chore.DELETE
             record = b""
             if changed or entry.unsaved:
                 payload = b"" if state is None else encode(state)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
 from itertools import chain
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 from zlib import crc32
 
 from redis.asyncio import Redis, RedisCluster
@@ -74,8 +75,12 @@ class RedisStore:
     def __init__(self, url: str, timeout_s: float) -> None:
         self._url, self._timeout_s = url, timeout_s
         try:
+            if url.count("@") != urlsplit(url).netloc.count("@"):
+                raise ValueError("the password was cut short at a / or #")
             self._node = Redis.from_url(url, **self._options(socket_timeout=None))
-        except ValueError:  # its message may quote part of the password
+            # Checks the URL's options, without connecting.
+            self._node.connection_pool.make_connection()  # type: ignore[no-untyped-call]
+        except (ValueError, TypeError):  # its message may quote part of the password
             raise StoreSetupError(
                 "--redis-url should look like redis://:password@host:6379/0 (or rediss://, "
                 "unix://), with special characters in the password percent-encoded"

@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 ROUND_COST = 512
 QUEUED_ROUNDS = 16
+_LONG_JOB_COST = 64 * ROUND_COST  # only binned or packed input can ask for this much
+_LONG_JOBS = 2
 
 
 @dataclass(slots=True)
@@ -36,7 +38,7 @@ class Rounds(Generic[Operation, Result]):
     def __init__(self, run: Callable[[list[str], list[Operation]], Awaitable[list[Result]]]):
         self._run = run
         self._queue: deque[_Job[Operation]] = deque()
-        self._queued_cost = 0
+        self._queued_cost = self._long_jobs = 0
         self._worker: asyncio.Task[None] | None = None
 
     async def submit(
@@ -45,8 +47,11 @@ class Rounds(Generic[Operation, Result]):
         """The operations' results, in order. Raises `overloaded` before any has begun."""
         if not keys:
             return []
-        turn_cost = min(sum(costs), ROUND_COST)
-        if self._queued_cost + turn_cost > QUEUED_ROUNDS * ROUND_COST:
+        cost = sum(costs)
+        turn_cost, long = min(cost, ROUND_COST), cost > _LONG_JOB_COST
+        # Costly jobs may fill only half the queue, so that they never shut out ordinary ones.
+        room = QUEUED_ROUNDS * ROUND_COST // (1 if cost < ROUND_COST // 8 else 2)
+        if self._queued_cost + turn_cost > room or self._long_jobs + long > _LONG_JOBS:
             raise overloaded()
         loop = asyncio.get_running_loop()
         count = len(keys)
@@ -57,10 +62,12 @@ class Rounds(Generic[Operation, Result]):
         if self._worker is None:
             self._worker = loop.create_task(self._work())
         self._queued_cost += turn_cost
+        self._long_jobs += long
         try:
             await job.done
         finally:
             self._queued_cost -= turn_cost
+            self._long_jobs -= long
         return job.results
 
     async def _work(self) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from models.rach import control
 from models.rach.scenarios import draw_cells
-from tests.support.processes import Service, free_port, slotcast, wait_until
+from tests.support.processes import SLOTCAST, Process, Service, free_port, slotcast, wait_until
 
 
 def load(service, *options, status=0, **env):
@@ -57,6 +57,21 @@ def test_a_missing_service_or_key_is_said_plainly(start):
     ):
         result = slotcast("load", "--url", url, "--cells", 1)
         assert (result.returncode, message in result.stderr) == (2, True)
+
+
+def test_a_bad_key_is_not_echoed(service):
+    result = slotcast("load", "--url", service.url, env={"SLOTCAST_API_KEY": "topsecret\r"})
+    assert (result.returncode, "topsecret" in result.stderr) == (2, False)
+
+
+def test_sigterm_deletes_the_runs_cells(start):
+    service = start(Service())
+    running = start(
+        Process([*SLOTCAST, "load", "--url", service.url, "--cells", 3, "--seconds", 30])
+    )
+    wait_until(lambda: service.metric("slotcast_rach_updates_total", result="applied") > 3 * 21)
+    assert running.stop(signal.SIGTERM) == 130
+    assert service.get("/cells").json()["cells"] == []
 
 
 def test_advice_over_http_drops_fewer_devices_than_no_control(service):

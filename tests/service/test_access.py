@@ -43,6 +43,8 @@ def test_every_route_but_health_needs_the_key(start):
         (["--model-dir", "/no/such/folder"], "--model-dir"),
         (["--model-dir", "."], "holds no card.json"),
         (["--state-dir", "/dev/null/state"], "--state-dir"),
+        (["--redis-url", "redis://:1/hunter2@127.0.0.1"], "percent-encoded"),
+        (["--redis-url", "redis://127.0.0.1:1?ssl_ca_certs=f"], "rediss://"),
         (["--redis-url", "redis://:hunter2/x@127.0.0.1"], "percent-encoded"),
     ],
 )

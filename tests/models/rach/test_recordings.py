@@ -91,6 +91,8 @@ def test_jittery_totals_of_occupied_are_read_as_bins(tmp_path):
         ),
         ("slot,succeeded,collided\n0.5,1,1", "line 2: slot is 0.5"),
         ("slot,occupied\n0,1\n100,1\n200,1", "100 slots of 5 ms apart"),
+        ("slot,occupied,bin_slots\n0,1,100\n120,1,100", "120 slots of 5 ms apart"),
+        ("time,occupied,bin_slots\n1700000000,1,100\n1700000000.6,1,100", "120 slots of 5 ms"),
         ("slot,occupied,preambles\n0,1,54\n1,1,20", "line 3: preambles is 20; it was 54"),
         ("slot,succeeded\n0,1", "both succeeded and collided"),
         ("when,occupied\n0,1", "no slot or time column"),

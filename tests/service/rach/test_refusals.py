@@ -45,6 +45,7 @@ def refusal(response):
         ({"reset": 1}, 422, "reset"),
         ({"coverage": 1}, 422, "coverage"),
         ({"barring": {"pass_probability": 1.5}}, 422, "barring.pass_probability"),
+        (dict.fromkeys(map(str, range(99))), 422, "0: unknown field, one of many"),
         ({"horizon": 5}, 422, "horizon: unknown field"),
         ({"succeeded": [0] * 60001, "collided": [0] * 60001}, 413, "60,000"),
         ({"bin_slots": 20001}, 413, "60,000"),

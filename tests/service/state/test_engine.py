@@ -144,6 +144,20 @@ def test_without_the_store_only_what_memory_knows_is_answered(replica):
     asyncio.run(scenario())
 
 
+def test_a_delete_holds_against_a_state_that_only_another_replica_has(replica):
+    (holder, link), (deleter, _) = replica(), replica()
+
+    async def scenario():
+        link.up = False
+        await holder.run_one("a", 1)
+        await deleter.delete("a")
+        await link.reconnect()
+        await holder.write_back()
+        assert await holder.run_one("a", None) == (None, True)
+
+    asyncio.run(scenario())
+
+
 def test_streams_are_limited_and_a_delete_makes_room(replica):
     engine, _ = replica(max_streams=2)
 
@@ -181,8 +195,13 @@ def test_a_long_job_shares_rounds_and_a_full_queue_sheds():
         long = rounds.submit("abc", [1, 2, 3], [ROUND_COST] * 3)
         assert await asyncio.gather(long, rounds.submit("z", [9], [1])) == [[1, 2, 3], [9]]
         assert seen == [["a"], ["z", "b"], ["c"]]
-        flood = [rounds.submit([str(n)], [n], [ROUND_COST]) for n in range(QUEUED_ROUNDS + 1)]
-        *taken, shed = await asyncio.gather(*flood, return_exceptions=True)
-        assert (taken[-1], shed.code) == ([QUEUED_ROUNDS - 1], "overloaded")
+        for rounds_each, admitted in ((1, QUEUED_ROUNDS // 2), (100, 2)):
+            flood = [rounds.submit([str(n)], [n], [rounds_each * ROUND_COST]) for n in range(20)]
+            *large, small = await asyncio.gather(
+                *flood, rounds.submit("z", [9], [1]), return_exceptions=True
+            )
+            assert large[:admitted] == [[n] for n in range(admitted)]
+            assert {each.code for each in large[admitted:]} == {"overloaded"}
+            assert small == [9]
 
     asyncio.run(scenario())

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from models.clock import LAST_TIME_S
 from models.folder import ModelFolder
 from models.timing_advance.predictor import PREDICTORS, SUBJECT, VALIDATORS, Predictor
 from models.timing_advance.simulator import Scenario, simulate
@@ -127,7 +128,7 @@ rsrps = st.floats(-200, -2)
 @given(
     rsrp_dbm=rsrps,
     history=st.lists(st.builds(past, st.integers(0, 3846), rsrps), min_size=9, max_size=14),
-    age_s=st.none() | st.floats(0, 2e11),
+    age_s=st.none() | st.floats(0, LAST_TIME_S),
     setting=st.fixed_dictionaries(
         {
             "scs_khz": st.sampled_from([15, 120]),

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from models.errors import InputError
 from service.app import create_app
+from service.http.protocol import OneWriteProtocol
 from service.http.watchdog import drop_stalled
 from service.logs import log_to_stderr
 from service.runtime import Runtime
@@ -47,7 +48,7 @@ async def _serve(settings: Settings) -> None:
     runtime = Runtime(settings)
     config = uvicorn.Config(
         create_app(runtime),
-        http="httptools",
+        http=OneWriteProtocol,
         ws="none",
         lifespan="off",
         workers=1,

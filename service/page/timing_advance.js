@@ -15,7 +15,7 @@ byId("ta-form").onsubmit = async (event) => {
     });
     const advice = `Use TA ${answer.ta_index} (about ${count(answer.distance_m)} m), right with ${percent(answer.confidence)} confidence.`;
     const verdict = answer.held_ta_valid ? "accepted" : "refused";
-    const validity = ` The held TA is ${verdict}: ${percent(answer.held_ta_valid_probability)} likely to be valid.`;
+    const validity = ` The held TA is ${verdict}: ${percent(answer.held_ta_valid_probability)} likely to be valid, where ${percent(answer.valid_threshold)} is asked for.`;
     Object.assign(output, { textContent: advice + (held.ta_index === undefined ? "" : validity), className: "" });
   } catch (error) {
     Object.assign(output, { textContent: error.message, className: "danger" });

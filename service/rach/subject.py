@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import accumulate
@@ -28,8 +27,7 @@ _ROUNDING_SLACK = 1e-6
 _NO_KNOTS = bytes(4 * layout.KNOTS)
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(msgspec.Struct):
     body: dict[str, Any]  # the route fills in `cell_id` and `durable`
     cell: Cell
     # Squared errors of the last forecast and of persistence, where this update can score them.
@@ -39,8 +37,7 @@ class Reply:
 CellEngine = Engine[Cell, Report | None, Reply]
 
 
-@dataclass(slots=True)
-class _Plan:
+class _Plan(msgspec.Struct):
     """One row of the model call."""
 
     position: int  # in the round

@@ -1,9 +1,9 @@
 """A validated update as plain per-slot counts, and where it falls in its cell's stream."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -15,8 +15,7 @@ from service.rach.schemas import Series, Update
 _shared_options = lru_cache(maxsize=4096)(Options)
 
 
-@dataclass(slots=True)
-class Report:
+class Report(Struct):
     """`first` is succeeded, or occupied with `second` all zero; a byte a slot unless binned."""
 
     start_slot: int

@@ -8,7 +8,6 @@ import itertools
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from service.errors import ApiError, overloaded, store_away
@@ -28,9 +27,12 @@ log = logging.getLogger(__name__)
 _ATTEMPTS = 16
 
 
-class _Chore(Enum):
-    DELETE = auto()
-    SYNC = auto()  # bring memory and the store into line
+class _Chore:
+    """The engine's own operations. Not an Enum, whose members are slow to look up."""
+
+
+_DELETE = _Chore()
+_SYNC = _Chore()  # bring memory and the store into line
 
 
 class Engine(Generic[State, Request, Answer]):
@@ -69,7 +71,7 @@ class Engine(Generic[State, Request, Answer]):
 
     async def delete(self, key: str) -> None:
         """Forget a stream on every replica."""
-        [(refusal, _)] = await self._rounds.submit([key], [_Chore.DELETE], [1])
+        [(refusal, _)] = await self._rounds.submit([key], [_DELETE], [1])
         if isinstance(refusal, ApiError):
             raise refusal
 
@@ -108,7 +110,7 @@ class Engine(Generic[State, Request, Answer]):
         await self._sync(keys)
 
     async def _sync(self, keys: list[str]) -> None:
-        await self._rounds.submit(keys, [_Chore.SYNC] * len(keys), [1] * len(keys))
+        await self._rounds.submit(keys, [_SYNC] * len(keys), [1] * len(keys))
 
     async def _run_round(
         self, keys: list[str], operations: list[Request | _Chore]
@@ -158,7 +160,7 @@ class Engine(Generic[State, Request, Answer]):
             if durable:
                 if record:
                     entry.stored_token, entry.unsaved = record[: envelope.TOKEN_BYTES], False
-            elif operations[i] is _Chore.DELETE:
+            elif operations[i] is _DELETE:
                 answers[i] = store_away("deleting")
                 continue
             elif record and not self._cache.has_room_for_unsaved(key):
@@ -194,7 +196,7 @@ class Engine(Generic[State, Request, Answer]):
             if not isinstance(operation, _Chore):
                 asked.append(i)
                 requests.append(operation)
-            elif operation is _Chore.DELETE:
+            elif operation is _DELETE:
                 states[i] = None
         if asked:
             room = self._max_streams - self._streams
@@ -223,7 +225,7 @@ class Engine(Generic[State, Request, Answer]):
         writes = []
         for key, entry, state, operation in zip(keys, entries, states, operations, strict=True):
             # A delete always leaves its tombstone: another replica may hold what the store lacks.
-            changed = state is not entry.state or operation is _Chore.DELETE
+            changed = state is not entry.state or operation is _DELETE
             record = b""
             if changed or entry.unsaved:
                 payload = b"" if state is None else encode(state)

@@ -11,8 +11,12 @@ BARRING_TIME_S = 4  # the shortest allowed: devices are back as soon as there ma
 
 # Chosen in closed loop on simulated reference cells, storms and heavily loaded steady cells.
 TARGET_LOAD = 1.0  # of capacity
-_CAUTION = 2  # times the step from the median demand to its 85th percentile
-_EASING_MARGIN = 0.88
+# Barring that outlasts a burst is serving a backlog, which drains only near capacity. So these
+# two go from their first value to their second as the time spent barred goes through its range.
+_BARRED_RANGE_S = (5, 13)
+_CAUTION = (2, 0.5)  # times the step from the median demand to its 85th percentile
+_EASING_MARGIN = (0.88, 0.95)
+_UNBARRED_WEIGHT = 0.3  # of a second, taken off that time for each second unbarred
 
 
 def allowed(wanted: ArrayLike) -> NDArray[np.float64]:
@@ -20,9 +24,18 @@ def allowed(wanted: ArrayLike) -> NDArray[np.float64]:
     return np.take(FACTORS, np.maximum(np.searchsorted(FACTORS, wanted, side="right") - 1, 1))
 
 
+def time_barred(
+    before_s: ArrayLike, in_force: ArrayLike, elapsed_s: ArrayLike
+) -> NDArray[np.float64]:
+    """A leaky count of the seconds that each cell has spent barred, after one more update."""
+    change_s = np.multiply(np.where(np.less(in_force, 1), 1, -_UNBARRED_WEIGHT), elapsed_s)
+    return np.asarray(np.clip(np.add(change_s, before_s), 0, _BARRED_RANGE_S[1]))
+
+
 def advise(
     log_demand: NDArray[np.float32],
     held: ArrayLike,
+    barred_s: NDArray[np.float64],
     delay_s: float,
     target_load: float = TARGET_LOAD,
 ) -> NDArray[np.float64]:
@@ -34,11 +47,13 @@ def advise(
     position = min(delay_s / DEMAND_WINDOW_S, DEMAND_WINDOWS - 1)
     weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position), 0)
     median, high = (np.exp(log_demand @ weights) - 0.5).T[..., None]
+    caution, margin = (
+        np.interp(barred_s[:, None], _BARRED_RANGE_S, ends) for ends in (_CAUTION, _EASING_MARGIN)
+    )
     # The harder a cell is barred, the longer a barred device waits, and the more caution costs.
-    load = FACTORS * (median + _CAUTION * FACTORS**2 * np.maximum(high - median, 0))
-
-    def most_within(limit: float) -> NDArray[np.float64]:
-        return np.asarray(FACTORS[np.maximum((load <= limit).sum(axis=1) - 1, 1)])
-
-    least, most = most_within(target_load * _EASING_MARGIN), most_within(target_load)
+    load = FACTORS * (median + caution * FACTORS**2 * np.maximum(high - median, 0))
+    least, most = (
+        FACTORS[np.maximum((load <= target_load * share).sum(axis=1) - 1, 1)]
+        for share in (margin, 1)
+    )
     return np.asarray(np.clip(allowed(held), least, most))

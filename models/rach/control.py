@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from models.errors import InputError
 from models.rach import layout
-from models.rach.barring import BARRING_TIME_S, TARGET_LOAD, advise, allowed
+from models.rach.barring import BARRING_TIME_S, TARGET_LOAD, advise, allowed, time_barred
 from models.rach.predictor import FreshSlots, Predictor
 from models.rach.simulator import Cell, Counts, Simulator
 from models.rach.streams import UPDATE_SLOTS
@@ -90,6 +90,7 @@ class ForecastControl:
     def __init__(self, predictor: Predictor, cells: int, target_load: float = TARGET_LOAD) -> None:
         self._predictor, self._target_load = predictor, target_load
         self._states = predictor.blank(cells)
+        self._barred_s = np.zeros(cells)
 
     def __call__(self, counts: Counts, cells: ControlledCells) -> NDArray[np.float64]:
         preambles, slot_ms = cells.simulator.preambles, cells.simulator.slot_ms
@@ -99,7 +100,10 @@ class ForecastControl:
         occupied = counts.succeeded + counts.collided
         fresh = FreshSlots.of_equal_length(occupied, counts.collided, preambles, description)
         self._states, forecast = self._predictor.update(self._states, fresh)
-        return advise(forecast.log_demand, cells.announced, cells.delay_s, self._target_load)
+        self._barred_s = time_barred(self._barred_s, cells.in_force, UPDATE_SLOTS * slot_ms / 1000)
+        return advise(
+            forecast.log_demand, cells.announced, self._barred_s, cells.delay_s, self._target_load
+        )
 
 
 def run(cells: ControlledCells, controller: Controller, slots: int) -> ControlledCells:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach.barring import BARRING_TIME_S, advise
 from models.rach.forecast import FLAG_PROBABILITY, SERIES, Forecast
 from service.rach.cell import Options
 
-Parts = tuple[dict[str, Any], dict[str, Any], dict[str, Any] | None]  # forecast, congestion, advice
+Parts = tuple[dict[str, Any], dict[str, Any]]  # forecast, congestion
 
 
 def row_bytes(rows: NDArray[np.float32]) -> list[bytes]:
@@ -20,46 +19,30 @@ def row_bytes(rows: NDArray[np.float32]) -> list[bytes]:
     return items
 
 
-def render(
-    forecast: Forecast,
-    options: Sequence[Options],
-    packed: Sequence[bool],
-    advised: Sequence[float | None],
-) -> list[Parts]:
-    """Cells that ask for the same shape of answer are worked out together.
-
-    `advised` is each cell's last advice, if it had any.
-    """
+def render(forecast: Forecast, options: Sequence[Options], packed: Sequence[bool]) -> list[Parts]:
+    """Cells that ask for the same shape of answer are worked out together."""
     groups = defaultdict(list)
     for row, o in enumerate(options):
-        delay_s = o.barring and o.barring[2]
-        shape = o.horizon_slots, o.resolution_slots, o.coverage, o.split_known, delay_s, packed[row]
-        groups[shape].append(row)
+        groups[o.horizon_slots, o.resolution_slots, o.coverage, o.split_known, packed[row]].append(
+            row
+        )
     if len(groups) == 1:
-        return _render_alike(forecast, options, packed[0], advised)
+        return _render_alike(forecast, options[0], packed[0])
     parts: dict[int, Parts] = {}
     for rows in groups.values():
-        alike = _render_alike(
-            forecast.of(rows),
-            [options[row] for row in rows],
-            packed[rows[0]],
-            [advised[row] for row in rows],
-        )
+        alike = _render_alike(forecast.of(rows), options[rows[0]], packed[rows[0]])
         parts.update(zip(rows, alike, strict=True))
     return [parts[row] for row in range(len(options))]
 
 
-def _render_alike(
-    forecast: Forecast, options: Sequence[Options], packed: bool, advised: Sequence[float | None]
-) -> list[Parts]:
-    shape = options[0]
+def _render_alike(forecast: Forecast, shape: Options, packed: bool) -> list[Parts]:
     horizon = shape.horizon_slots
     names = SERIES[:2] if shape.split_known else SERIES
     arrays = {"": forecast.counts(horizon, shape.resolution_slots, len(names))}
     if shape.coverage:
         bounds = forecast.interval(shape.coverage, horizon, shape.resolution_slots)
         arrays["_lower"], arrays["_upper"] = bounds
-    series: list[dict[str, Any]] = [{"start_slot": 0} for _ in options]
+    series: list[dict[str, Any]] = [{"start_slot": 0} for _ in range(len(forecast.preambles))]
     for suffix, array in arrays.items():
         for index, name in enumerate(names):
             key, rows = name + suffix, array[:, index]
@@ -76,10 +59,4 @@ def _render_alike(
         }
         for cell, probability in enumerate(forecast.probability(horizon).tolist())
     ]
-
-    advice: list[dict[str, Any] | None] = [None] * len(options)
-    if shape.barring:
-        held = [last or o.barring[0] for o, last in zip(options, advised, strict=True) if o.barring]
-        factors = advise(forecast.log_demand, held, shape.barring[2]).tolist()
-        advice = [{"pass_probability": factor, "time_s": BARRING_TIME_S} for factor in factors]
-    return list(zip(series, congestion, advice, strict=True))
+    return list(zip(series, congestion, strict=True))

@@ -19,6 +19,11 @@ class Options(Struct, array_like=True, frozen=True, gc=False, cache_hash=True):
     barring: tuple[float, float, float] | None  # pass probability, time_s, delay_s
 
 
+class Advised(Struct, array_like=True, gc=False):
+    pass_probability: float
+    barred_s: float  # see `barring.time_barred`
+
+
 class Cell(Struct, array_like=True, gc=False):
     next_slot: int
     updated_at: float  # Unix seconds
@@ -31,7 +36,7 @@ class Cell(Struct, array_like=True, gc=False):
     recent_occupied: bytes  # its last RECENT_SLOTS counts, a byte each
     recent_collided: bytes
     occupied_share: float
-    advised: float | None  # the pass probability, if advice was asked for
+    advised: Advised | None  # if advice was asked for
 
     # These hold only under the weights named by `model`.
     model: str

@@ -1,4 +1,4 @@
-"""Cells on the state engine: the ordering rules, then one model call for the whole round."""
+"""Cells on the state engine: one model call for a whole round of updates and reads."""
 
 import time
 from collections.abc import Sequence
@@ -12,12 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.rach import layout
+from models.rach.barring import BARRING_TIME_S
 from models.rach.forecast import mean_share
 from models.rach.predictor import FreshSlots, Predictor
 from service.errors import ApiError
-from service.rach import updates
+from service.rach import ordering, updates
+from service.rach.advice import advice
 from service.rach.answers import Parts, render, row_bytes
 from service.rach.cell import FORMAT_VERSION, RECENT_SLOTS, Cell, Options
+from service.rach.ordering import Plan
 from service.rach.updates import Report, as_array
 from service.settings import Settings
 from service.state.engine import Engine
@@ -35,20 +38,6 @@ class Reply(msgspec.Struct):
 
 
 CellEngine = Engine[Cell, Report | None, Reply]
-
-
-class _Plan(msgspec.Struct):
-    """One row of the model call."""
-
-    position: int  # in the round
-    report: Report
-    cell: Cell | None
-    start: int  # of its fresh slots in the round's counts
-    fresh_slots: int
-    carries_on: bool  # from the cell's memory, not from a blank one
-    applies: bool
-    reading: bool
-    occupied_share: float = 0
 
 
 @lru_cache(maxsize=4096)
@@ -139,42 +128,24 @@ class Cells:
             cell, reading = states[position], requests[position] is None
             if peak > report.options.preambles + _ROUNDING_SLACK:
                 replies[position] = updates.too_many_preambles(report)
-            elif plan := self._plan(position, report, cell, start, reading):
+            elif plan := ordering.plan(position, report, cell, start, reading, self._model):
                 plan.occupied_share = total / report.slots / report.options.preambles
                 plans.append(plan)
             elif cell:
-                replies[position] = updates.stale_update(cell, report)
+                replies[position] = ordering.stale_update(cell, report)
         if plans:
             for plan, reply in zip(plans, self._run(plans, counts), strict=True):
                 new_states[plan.position], replies[plan.position] = reply.cell, reply
         return new_states, replies
 
-    def _plan(
-        self, position: int, report: Report, cell: Cell | None, start: int, reading: bool
-    ) -> _Plan | None:
-        """The ordering rules. None for an update that lies wholly in the past."""
-        fresh_slots, carries_on, applies = report.slots, False, True
-        if cell and (reading or updates.is_retry(cell, report)):
-            # Under new weights the memory is no use, so the last slots stand in for it.
-            carries_on, applies = cell.model == self._model, False
-            fresh_slots = 0 if carries_on else report.slots
-        elif cell and not report.reset:
-            ahead = report.start_slot - cell.next_slot
-            if ahead < 0:
-                fresh_slots += ahead
-                if fresh_slots <= 0:
-                    return None
-            carries_on = ahead <= layout.MAX_BRIDGED_GAP_SLOTS and cell.model == self._model
-        start += report.slots - fresh_slots
-        return _Plan(position, report, cell, start, fresh_slots, carries_on, applies, reading)
-
-    def _run(self, plans: list[_Plan], counts: NDArray[np.float32 | np.float64]) -> list[Reply]:
+    def _run(self, plans: list[Plan], counts: NDArray[np.float32 | np.float64]) -> list[Reply]:
         options = [plan.report.options for plan in plans]
         carried = [plan.cell if plan.carries_on else None for plan in plans]
+        fresh_slots = [plan.fresh_slots for plan in plans]
         fresh = FreshSlots(
             counts,
             np.array([plan.start for plan in plans]),
-            np.array([plan.fresh_slots for plan in plans]),
+            np.array(fresh_slots),
             np.array([each.preambles for each in options]),
             _rows([_description(each) for each in options]),
         )
@@ -185,14 +156,10 @@ class Cells:
         collided_at = counts.shape[1]
         now = time.time()
         replies = []
-        for plan, parts, memory, next_knots, expected in zip(
-            plans,
-            render(
-                forecast,
-                options,
-                [plan.report.packed for plan in plans],
-                [cell.advised if cell else None for cell in carried],
-            ),
+        advised = advice(forecast, options, carried, fresh_slots)
+        for (row, plan), parts, memory, next_knots, expected in zip(
+            enumerate(plans),
+            render(forecast, options, [plan.report.packed for plan in plans]),
             row_bytes(memories),
             row_bytes(forecast.shares[:, 2]),
             mean_share(knots, fresh.lengths).tolist(),
@@ -218,7 +185,7 @@ class Cells:
                     recent_occupied=rounded[recent:end],
                     recent_collided=rounded[collided_at + recent : collided_at + end],
                     occupied_share=share,
-                    advised=parts[2]["pass_probability"] if parts[2] else None,
+                    advised=advised.get(row),
                     model=self._model,
                     seen_slots=seen_slots + plan.fresh_slots,
                     congestion_probability=parts[1]["probability"],
@@ -226,11 +193,15 @@ class Cells:
                     memory=memory,
                 )
             assert cell is not None
-            replies.append(Reply(self._body(plan, cell, parts, now), cell, errors))
+            body = self._body(plan, cell, parts, now)
+            if row in advised:
+                factor = advised[row].pass_probability
+                body["advice"] = {"pass_probability": factor, "time_s": BARRING_TIME_S}
+            replies.append(Reply(body, cell, errors))
         return replies
 
-    def _body(self, plan: _Plan, cell: Cell, parts: Parts, now: float) -> dict[str, Any]:
-        forecast, congestion, advice = parts
+    def _body(self, plan: Plan, cell: Cell, parts: Parts, now: float) -> dict[str, Any]:
+        forecast, congestion = parts
         forecast["start_slot"] = cell.next_slot
         body = {
             "cell_id": "",
@@ -244,8 +215,6 @@ class Cells:
             "forecast": forecast,
             "congestion": congestion,
         }
-        if advice:
-            body["advice"] = advice
         if plan.reading:
             body["updated_at"] = datetime.fromtimestamp(cell.updated_at, UTC)
         return body

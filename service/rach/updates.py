@@ -1,4 +1,4 @@
-"""A validated update as plain per-slot counts, and where it falls in its cell's stream."""
+"""A validated update as plain per-slot counts."""
 
 from functools import lru_cache
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from service.errors import ApiError
-from service.rach.cell import Cell, Options
+from service.rach.cell import Options
 from service.rach.schemas import Series, Update
 
 # Cells with the same settings share one object.
@@ -83,22 +83,4 @@ def too_many_preambles(report: Report) -> ApiError:
         "invalid_value",
         f"{total} is above {limit} ({options.preambles * options.bin_slots}); "
         "count preambles, not devices",
-    )
-
-
-def is_retry(cell: Cell, report: Report) -> bool:
-    """The last update again. With `reset`, only if a reset would leave the cell as it is."""
-    return (
-        report.digest == cell.digest
-        and report.start_slot + report.slots == cell.next_slot
-        and (not report.reset or cell.seen_slots == report.slots)
-    )
-
-
-def stale_update(cell: Cell, report: Report) -> ApiError:
-    return ApiError(
-        "stale_update",
-        f"start_slot {report.start_slot} with {report.slots} slots lies wholly before next_slot "
-        f'{cell.next_slot}; continue from next_slot, or send "reset": true to start afresh',
-        next_slot=cell.next_slot,
     )

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,8 +10,10 @@ from models.rach import control, uncertainty
 from models.rach.barring import FACTORS, advise
 from models.rach.predictor import Predictor
 from models.rach.scenarios import NAMED, tr_cell
+from models.rach.simulator import Cell
 from models.rach.streams import simulate
 from models.rach.traces import Traces
+from models.rach.traffic import Group
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +43,13 @@ def test_advice_cuts_drops_on_the_reference_cell_for_little_delay(predictor):
     assert advised.mean_delay_s < 0.15
 
 
+def test_a_busy_but_steady_cell_is_not_barred_into_a_backlog(predictor):
+    busy = Cell((Group(round(0.8 * 54 / math.e * 200 * 60), period_s=60),))
+    cells = control.ControlledCells([busy] * 3, 1, 1.5)
+    control.run(cells, control.ForecastControl(predictor, 3), 20000)
+    assert cells.simulator.outcome().mean_delay_s < 0.25
+
+
 def test_a_quiet_cell_is_never_barred(predictor):
     assert (advice_over_time(predictor, NAMED["quiet"], 100) == 1).all()
 
@@ -50,10 +61,15 @@ def test_a_storm_stays_barred_while_it_lasts_and_is_released_after(predictor):
     assert (advice[-40:] == 1).all()
 
 
-@given(st.floats(0, 10), st.floats(0, 1), st.floats(0, 120))
-def test_advice_is_allowed_holds_still_and_tightens_with_demand(load, in_force, delay_s):
+@given(st.floats(0, 10), st.floats(0, 1), st.floats(0, 120), st.floats(0, 13))
+def test_advice_is_allowed_holds_still_and_tightens_with_demand(load, in_force, delay_s, barred_s):
     def factor(demand, current):
-        return advise(np.full((1, 2, 13), np.log(demand + 0.5), np.float32), [current], delay_s)[0]
+        return advise(
+            np.full((1, 2, 13), np.log(demand + 0.5), np.float32),
+            [current],
+            np.array([barred_s]),
+            delay_s,
+        )[0]
 
     advised = factor(load, in_force)
     assert advised in FACTORS[1:]

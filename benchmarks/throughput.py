@@ -6,6 +6,8 @@ Servers run on core 0; wrk and Redis on core 1. The cases alternate, and medians
 """
 
 import argparse
+import json
+import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from statistics import median
@@ -17,7 +19,7 @@ from tqdm import tqdm
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, cpu_seconds, resident_bytes
 from models.report import Table, show
 from tests.support.cells import post_bulk, update
-from tests.support.processes import Process, Redis, Service, free_port
+from tests.support.processes import SLOTCAST, Process, Redis, Service, clean_environment, free_port
 
 ROOT = Path(__file__).parents[1]
 SINGLE = "/cells/{}/slots"
@@ -83,6 +85,25 @@ def measure(server, traffic, seconds):
     return result | {"updates_per_s": updates / result["seconds"], "per_cpu_s": updates / cpu_s}
 
 
+def with_load_generator(service, bulk_rates):
+    """Can `slotcast load`, on the driver's core, push as hard as wrk?"""
+    rows = []
+    for name, options in (("bulk JSON", ["--bulk"]), ("bulk MessagePack", ["--msgpack"])):
+        flat_out = ["--cells", "4000", "--speed", "20", "--seconds", "5", "--connections", "4"]
+        command = [*DRIVER_CORE, *SLOTCAST, "load", "--url", service.url, "--json", *flat_out]
+        report = json.loads(subprocess.check_output([*command, *options], env=clean_environment()))
+        achieved = report["rate"][0]["achieved_per_s"]
+        rows.append(
+            {
+                "case": name,
+                "updates_per_s": achieved,
+                "share_of_wrk": achieved / bulk_rates[f"slotcast, {name}"],
+                "own_cpu_share": report["latency"][0]["own_cpu_share"],
+            }
+        )
+    return rows
+
+
 def fill(service, cells, prefix="cell"):
     body = update(0, 100, horizon_slots=1)
     for first in range(0, cells, 2000):
@@ -137,6 +158,10 @@ def main(peers_python, rounds, seconds, only):
             "cells": filler.cells,
             "bytes_per_cell": (resident_bytes(many) - empty_bytes) / filler.cells,
         }
+        rates = {
+            name: median(run["updates_per_s"] for run in runs[1:]) for name, runs in results.items()
+        }
+        generator = [] if only else with_load_generator(every["slotcast, single"][0], rates)
 
     rows = {}
     for name, (_warm_up, *runs) in results.items():
@@ -155,6 +180,7 @@ def main(peers_python, rounds, seconds, only):
         [
             Table("cases", f"Medians of {rounds} runs of {seconds} s", list(rows.values())),
             Table("ratios", "Ratios", ratios),
+            Table("generator", "Driven by slotcast load", generator),
             Table("memory", "Growth in resident memory", [memory]),
         ]
     )

@@ -67,5 +67,5 @@ byId("find-form").onsubmit = (event) => {
   event.preventDefault();
   choose(byId("find").value);
 };
-poll(refreshRanking, 500);
+poll(refreshRanking, 250);
 poll(refreshCell, 200);

@@ -5,8 +5,6 @@
 Costs are the service's own CPU time, so a busy machine changes them little. Linux only.
 """
 
-import asyncio
-import os
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -18,7 +16,7 @@ from statistics import median
 
 import numpy as np
 
-from loadgen.client import Client, Target
+from benchmarks.cost import cost_s
 from loadgen.devices import bodies
 from loadgen.devices.workload import WEBHOOKS
 from models.devices.history import CAPACITY, Uplink
@@ -32,11 +30,6 @@ REPEATS = 5
 RNG = np.random.default_rng(0)
 
 
-def cpu_s(service: Service) -> float:
-    fields = Path(f"/proc/{service.process.pid}/stat").read_text().split()
-    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
-
-
 def uplink(device: int, frame: int) -> tuple[str, Uplink]:
     time_s = START_S + frame * PERIOD_S + device % PERIOD_S + RNG.random()
     return f"{device:016x}", Uplink(time_s, frame, 7 + device % 6, -100, 5, 20)
@@ -45,16 +38,6 @@ def uplink(device: int, frame: int) -> tuple[str, Uplink]:
 def update(turn: int) -> dict:
     succeeded, collided = RNG.poisson(8, 100), RNG.poisson(2, 100)
     return {"start_slot": 100 * turn, "preambles": 54, "succeeded": succeeded, "collided": collided}
-
-
-def cost_us(service: Service, requests: list, items: int, connections: int = 8) -> float:
-    async def send() -> None:
-        async with Client(Target(service.url, connections=connections)) as client:
-            await client.each(requests, lambda link, request: link.call("POST", *request))
-
-    before_s = cpu_s(service)
-    asyncio.run(send())
-    return (cpu_s(service) - before_s) / items * 1e6
 
 
 def fill(service: Service, devices: range) -> None:
@@ -104,7 +87,7 @@ def costs(service: Service) -> Table:
     rows = []
     for name, ours, theirs, items, connections in cases:
         runs = [
-            [cost_us(service, make(), items, connections) for make in (ours, theirs)]
+            [cost_s(service, make(), connections) / items * 1e6 for make in (ours, theirs)]
             for _ in range(REPEATS)
         ]
         uplink_us, update_us = map(median, zip(*runs, strict=True))

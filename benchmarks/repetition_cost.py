@@ -5,14 +5,13 @@
 It starts its own service on a free port, with the default store.
 """
 
-import asyncio
 import itertools
 import statistics
 from argparse import ArgumentParser
 
 import numpy as np
-import orjson
 
+from benchmarks.cost import cost_s
 from models.repetition.grants import maxima
 from models.repetition.scenarios import Scenario
 from models.repetition.simulator import simulate
@@ -22,18 +21,11 @@ from tests.support.processes import Service
 RACH = "RACH update, 100 slots"
 
 
-def request(path, body):
-    """As bytes, sent on a bare socket: httpx is too slow to fill the service's rounds."""
-    content = orjson.dumps(body)
-    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
-    return f"{head}content-length: {len(content)}\r\n\r\n".encode() + content
-
-
 def updates(rng):
-    succeeded, collided = rng.poisson(8, 100).tolist(), rng.poisson(2, 100).tolist()
-    path, body = f"/cells/{rng.integers(2**62)}/slots", {"preambles": 54}
-    body |= {"succeeded": succeeded, "collided": collided}
-    return (request(path, body | {"start_slot": slot}) for slot in itertools.count(0, 100))
+    """Of 500 new cells in turn, so that no cell has two in flight."""
+    body = {"preambles": 54, "succeeded": rng.poisson(8, 100), "collided": rng.poisson(2, 100)}
+    paths = [f"/cells/{name}/slots" for name in rng.integers(2**62, size=500)]
+    return ((path, body | {"start_slot": s}) for s in itertools.count(0, 100) for path in paths)
 
 
 def selections(lengths, method="auto", varied=False):
@@ -45,7 +37,7 @@ def selections(lengths, method="auto", varied=False):
             if varied:
                 body["tbs_bits"] = int(rng.integers(16, 1000))
                 body["configured_max_repetitions"] = int(rng.choice(maxima("auto")))
-            yield request("/repetition/select", body)
+            yield "/repetition/select", body
 
     return source
 
@@ -60,27 +52,10 @@ WORKLOADS = {
 }
 
 
-async def send(url, queues):
-    async def one_at_a_time(requests):
-        reader, writer = await asyncio.open_connection(url.host, url.port)
-        for each in requests:
-            writer.write(each)
-            head = await reader.readuntil(b"\r\n\r\n")
-            assert head.startswith(b"HTTP/1.1 200"), head
-            await reader.readexactly(int(head.split(b"content-length: ")[1].split()[0]))
-        writer.close()
-
-    async with asyncio.timeout(120):
-        await asyncio.gather(*map(one_at_a_time, queues))
-
-
 def cpu_us(service, source, connections, requests, rng):
-    each = requests // connections
-    queues = [list(itertools.islice(source(rng), each)) for _ in range(connections)]
-    before_s = service.metric("slotcast_process_cpu_seconds_total")
-    asyncio.run(send(service.http.base_url, queues))
-    spent_s = service.metric("slotcast_process_cpu_seconds_total") - before_s
-    return spent_s / (each * connections) * 1e6
+    return (
+        cost_s(service, list(itertools.islice(source(rng), requests)), connections) / requests * 1e6
+    )
 
 
 def main():

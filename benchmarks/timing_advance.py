@@ -6,16 +6,14 @@
 The exit status is 1 if a target is missed.
 """
 
-import asyncio
 import sys
 from argparse import ArgumentParser
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import orjson
-import uvloop
 
+from benchmarks.cost import cost_s, post_all
 from models import report
 from models.timing_advance import logs, scoring, simulator, units
 from models.timing_advance.tracks import Tracks
@@ -29,30 +27,6 @@ SCATTERED = {
 }
 DRIVEN = {15: 0.2, 60: 12}
 OBSERVATIONS = 500
-
-
-def post_all(service, requests, connections=16):
-    """The answers to (path, body) pairs. Bare streams: httpx costs more than the service does."""
-    answers, remaining = [None] * len(requests), iter(enumerate(requests))
-
-    async def work():
-        url = service.http.base_url
-        reader, writer = await asyncio.open_connection(url.host, url.port)
-        for position, (path, body) in remaining:
-            content = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
-            head = f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\n"
-            writer.write(f"{head}content-length: {len(content)}\r\n\r\n".encode() + content)
-            headers = await reader.readuntil(b"\r\n\r\n")
-            answer = await reader.readexactly(int(headers.split(b"content-length: ")[1].split()[0]))
-            assert headers.startswith(b"HTTP/1.1 200"), answer
-            answers[position] = orjson.loads(answer)
-        writer.close()
-
-    async def everyone():
-        await asyncio.wait_for(asyncio.gather(*(work() for _ in range(connections))), 600)
-
-    uvloop.run(everyone())
-    return answers
 
 
 def questions(tracks, history, cell_of=None):
@@ -189,9 +163,8 @@ def cost(service, check, count=640, turns=5):
                 ],
             }
             for kind, requests in kinds.items():
-                before_s = cpu_s(service)
-                post_all(service, requests, connections)
-                spent[kind] += (cpu_s(service) - before_s) * (turn > 0)  # the first warms up
+                seconds = cost_s(service, requests, connections)
+                spent[kind] += seconds * (turn > 0)  # the first warms up
         for kind, seconds in spent.items():
             ratio = seconds / spent["RACH update"]
             rows[kind][f"us_at_{connections}"] = round(1e6 * seconds / turns / count)
@@ -200,12 +173,6 @@ def cost(service, check, count=640, turns=5):
                 check(f"{kind}, {connections} at once: cost in RACH updates", ratio, "<=", 1)
     title = "Service CPU for one request, with 1 and 32 in flight"
     return report.Table("cost", title, [{"request": kind} | row for kind, row in rows.items()])
-
-
-def cpu_s(service):
-    """Linux counts each thread's time on a core in nanoseconds."""
-    threads = Path(f"/proc/{service.process.pid}/task").glob("*/schedstat")
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
 def main():

@@ -134,7 +134,7 @@ def backtest(options: Namespace) -> None:
         trial = backtest.Trial(predictor, channels, grant, backtest.METHODS)
         tables = backtest.against_baselines(trial)
         if options.plots:
-            from models.repetition import plots
+            from models.repetition import figures
 
-            plots.draw(trial, options.plots)
+            figures.draw(trial, options.plots)
     report.show(tables, options.json)

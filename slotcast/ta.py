@@ -173,7 +173,7 @@ def train(options: Namespace) -> None:
     """Train every method on simulated cells, or fine-tune `auto` on a drive log."""
     from models import report
     from models.folder import ModelFolder
-    from models.timing_advance import assembly, backtest, tuning
+    from models.timing_advance import assembly, backtest, fine_tuning
     from models.timing_advance.predictor import SUBJECT, Predictor
 
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
@@ -182,7 +182,7 @@ def train(options: Namespace) -> None:
         base, log = ModelFolder.find(SUBJECT, options.model_dir), _read_log(options.log, options)
         command = shlex.join(["slotcast", *sys.argv[1:]])
         steps = options.steps or _TUNING_STEPS
-        folder, table, better = tuning.tune(base, log, steps, command, options.seed)
+        folder, table, better = fine_tuning.tune(base, log, steps, command, options.seed)
         tables = [table]
         if not better:
             verdict = "it is NO BETTER on the held-out rows, so keep the model that you have"
@@ -233,6 +233,6 @@ def backtest(options: Namespace) -> None:
     results = score(Predictor(folder), cases)
     report.show(results.tables(), options.json)
     if options.plots:
-        from models.timing_advance import charts
+        from models.timing_advance import figures
 
-        charts.draw(results, options.plots)
+        figures.draw(results, options.plots)

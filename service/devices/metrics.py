@@ -13,7 +13,7 @@ from models.devices.forecast import EARLIEST, LATEST, TOLERANCE
 from models.devices.predictor import OUTLOOK, Predictor
 from service.devices.fleet import Census, Fleet
 from service.errors import ApiError
-from service.metrics import AtScrape
+from service.metrics import AtScrape, labelled
 
 SOURCES = ("chirpstack", "tts", "uplinks")
 RESULTS = ("accepted", "duplicate", "join", "ignored", "refused")
@@ -57,15 +57,13 @@ class DeviceMetrics:
         self._next_census = began + _REST_PER_CENSUS * min(time.monotonic() - began, 6)
 
     def _collect(self) -> Iterator[Metric]:
-        events = CounterMetricFamily(
-            "slotcast_devices_events",
-            "Uplinks and other valid events.",
-            labels=["source", "result"],
+        events = (
+            ((source, result), count)
+            for source, counts in self.events.items()
+            for result, count in counts.items()
         )
-        for source, counts in self.events.items():
-            for result, count in counts.items():
-                events.add_metric([source, result], count)
-        yield events
+        text = "Uplinks and other valid events."
+        yield labelled(CounterMetricFamily, "devices_events", text, ["source", "result"], events)
         self._score_waiting()
         for name, text, value in (
             ("not_durable_answers", "Answers that the store did not confirm.", self.not_durable),
@@ -79,11 +77,8 @@ class DeviceMetrics:
         if time.monotonic() >= self._next_census and (not self._counting or self._counting.done()):
             self._counting = asyncio.create_task(self._count())
         text = "Devices of all replicas, at the last count."
-        statuses = GaugeMetricFamily("slotcast_devices_by_status", text, labels=["status"])
-        profiles = GaugeMetricFamily("slotcast_devices_by_profile", text, labels=["profile"])
-        if self._census:
-            for status, count in self._census.by_status.items():
-                statuses.add_metric([status], count)
-            for profile, count in enumerate(self._census.by_profile.tolist()):
-                profiles.add_metric([str(profile)], count)
-        yield from (statuses, profiles)
+        statuses = self._census.by_status if self._census else {}
+        by_profile = self._census.by_profile.tolist() if self._census else []
+        profiles = ((str(profile), count) for profile, count in enumerate(by_profile))
+        yield labelled(GaugeMetricFamily, "devices_by_status", text, ["status"], statuses.items())
+        yield labelled(GaugeMetricFamily, "devices_by_profile", text, ["profile"], profiles)

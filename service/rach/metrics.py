@@ -3,14 +3,14 @@
 import heapq
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from models.rach.forecast import FLAG_PROBABILITY
 from service.errors import ApiError
-from service.metrics import AtScrape
+from service.metrics import AtScrape, labelled
 from service.rach.subject import CellEngine, Cells, Reply
 
 RISKIEST_CELLS = 1000
@@ -43,8 +43,11 @@ class RachMetrics:
             self._persistence_error += reply.errors[1]
 
     def _collect(self) -> Iterator[Metric]:
-        yield _labelled(
-            CounterMetricFamily("slotcast_rach_updates", "Updates.", labels=["result"]),
+        yield labelled(
+            CounterMetricFamily,
+            "rach_updates",
+            "Updates.",
+            ["result"],
             [("applied", self._applied), ("replayed", self._replayed), ("refused", self._refused)],
         )
         for name, text, value in (
@@ -55,12 +58,11 @@ class RachMetrics:
             ("scored_updates", "Updates that scored the forecast before them.", self._scored),
         ):
             yield CounterMetricFamily(f"slotcast_rach_{name}", text, value)
-        yield _labelled(
-            CounterMetricFamily(
-                "slotcast_rach_squared_error",
-                "Sum of squared errors in the occupied share of preambles, over scored updates.",
-                labels=["forecaster"],
-            ),
+        yield labelled(
+            CounterMetricFamily,
+            "rach_squared_error",
+            "Sum of squared errors in the occupied share of preambles, over scored updates.",
+            ["forecaster"],
             [("model", self._model_error), ("persistence", self._persistence_error)],
         )
 
@@ -72,10 +74,11 @@ class RachMetrics:
             statuses[status] += 1
             if status != "stale":
                 risks.append((cell.congestion_probability, cell_id))
-        yield _labelled(
-            GaugeMetricFamily(
-                "slotcast_rach_cells", "Cells that this replica wrote last.", labels=["status"]
-            ),
+        yield labelled(
+            GaugeMetricFamily,
+            "rach_cells",
+            "Cells that this replica wrote last.",
+            ["status"],
             statuses.items(),
         )
         yield GaugeMetricFamily(
@@ -83,19 +86,10 @@ class RachMetrics:
             "Live cells whose congestion flag is on.",
             sum(risk >= FLAG_PROBABILITY for risk, _ in risks),
         )
-        yield _labelled(
-            GaugeMetricFamily(
-                "slotcast_rach_congestion_probability",
-                f"Of the {RISKIEST_CELLS} riskiest live cells.",
-                labels=["cell_id"],
-            ),
+        yield labelled(
+            GaugeMetricFamily,
+            "rach_congestion_probability",
+            f"Of the {RISKIEST_CELLS} riskiest live cells.",
+            ["cell_id"],
             ((cell_id, risk) for risk, cell_id in heapq.nlargest(RISKIEST_CELLS, risks)),
         )
-
-
-def _labelled(
-    family: CounterMetricFamily | GaugeMetricFamily, values: Iterable[tuple[str, float]]
-) -> Metric:
-    for label, value in values:
-        family.add_metric([label], value)
-    return family

@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily
 
 from models.repetition.grants import Method
-from service.metrics import AtScrape
+from service.metrics import AtScrape, labelled
 from service.repetition.selector import Answer
 
 _LABELS = ["method", "ce_mode", "meets_target"]
@@ -31,7 +31,8 @@ class RepetitionMetrics:
             ("selections", "Selections answered.", self._selections),
             ("chosen_repetitions", "Sum of the repetitions chosen.", self._repetitions),
         ):
-            family = CounterMetricFamily(f"slotcast_repetition_{name}", text, labels=_LABELS)
-            for method, mode, meets in product(get_args(Method), "AB", (True, False)):
-                family.add_metric([method, mode, str(meets).lower()], counter[method, mode, meets])
-            yield family
+            values = (
+                ((method, mode, str(meets).lower()), counter[method, mode, meets])
+                for method, mode, meets in product(get_args(Method), "AB", (True, False))
+            )
+            yield labelled(CounterMetricFamily, f"repetition_{name}", text, _LABELS, values)

@@ -12,7 +12,7 @@ from xxhash import xxh32_intdigest
 from models.timing_advance.observations import RECORD
 from service.errors import ApiError
 from service.runtime import Runtime
-from service.timing_advance.subjects import Cell, Cells, Learn, Note, Noted, Open, Sample, Ues
+from service.timing_advance.subject import Cell, Cells, Learn, Note, Noted, Open, Sample, Ues
 
 # No id holds a control character, so keys are unambiguous and a cell's UEs sort together.
 _SEPARATOR = "\x1f"

@@ -8,9 +8,9 @@ from prometheus_client.core import CounterMetricFamily
 
 from models.timing_advance import units
 from models.timing_advance.predictor import PREDICTORS, VALIDATORS
-from service.metrics import AtScrape
+from service.metrics import AtScrape, labelled
 from service.timing_advance.answers import Answer
-from service.timing_advance.subjects import Noted, Sample
+from service.timing_advance.subject import Noted, Sample
 
 
 def _metres(sample: Sample) -> float:
@@ -58,9 +58,6 @@ class TaMetrics:
                 self._held,
             ),
         ):
-            family = CounterMetricFamily(f"slotcast_ta_{name}", text, labels=labels)
-            for values, count in counts.items():
-                family.add_metric(values, count)
-            yield family
+            yield labelled(CounterMetricFamily, f"ta_{name}", text, labels, counts.items())
         text = "Sum of one less the confidence, over predictions by auto."
         yield CounterMetricFamily("slotcast_ta_expected_misses", text, self._expected_misses)

@@ -13,7 +13,7 @@ from service.timing_advance.answers import Answer, answer
 from service.timing_advance.memory import Memory, Recalled, Report
 from service.timing_advance.metrics import TaMetrics
 from service.timing_advance.schemas import Observation, Observed, Prediction, Question
-from service.timing_advance.subjects import Sample
+from service.timing_advance.subject import Sample
 
 _NOTHING = Recalled()
 

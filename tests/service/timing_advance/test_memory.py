@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from models.timing_advance.simulator import Scenario, simulate
-from service.timing_advance.subjects import Cells, Note, Sample, Ues
+from service.timing_advance.subject import Cells, Note, Sample, Ues
 from tests.support.processes import Service, wait_until
 
 T0 = 1_700_000_000

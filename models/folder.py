@@ -82,8 +82,8 @@ class ModelFolder:
         return cls(card, files)
 
     @classmethod
-    def find(cls, subject: str, model_dir: Path | None = None) -> Self:
-        """The subject's model in `model_dir` or a folder just below it; else the shipped one."""
+    def find(cls, subject: str, model_dir: Path | None = None, shipped: str = "default") -> Self:
+        """The subject's model in `model_dir` or a folder just below it; else a shipped one."""
         if model_dir is not None:
             paths = [*model_dir.glob(CARD), *sorted(model_dir.glob(f"*/{CARD}"))]
             if not paths:
@@ -91,11 +91,17 @@ class ModelFolder:
             matches = [path for path in paths if _read_card(path).subject == subject]
             if len(matches) > 1:
                 raise InputError(f"{model_dir} holds {len(matches)} {subject} models; name one")
+            if matches and shipped != "default":
+                raise InputError(
+                    f"--{subject}-model {shipped} and --model-dir {model_dir} "
+                    f"both name a {subject} model; leave one out"
+                )
             if matches:
                 return cls._open(matches[0].parent)
             if (model_dir / subject).is_dir():
                 raise InputError(f"{model_dir / subject} holds no {CARD}; copy the whole folder")
-        return cls._open(Path(__file__).parent / subject / "weights")
+        name = "weights" if shipped == "default" else f"{shipped}_weights"
+        return cls._open(Path(__file__).parent / subject / name)
 
     @classmethod
     def _open(cls, path: Path) -> Self:

@@ -46,9 +46,9 @@ class Runtime:
         self._state_metrics = StateMetrics(self.registry)
         self._engines: list[Engine[Any, Any, Any]] = []
 
-    def model_folder(self, subject: str) -> ModelFolder:
-        """The subject's model from --model-dir, or the shipped one; `/models` lists it."""
-        folder = ModelFolder.find(subject, self.settings.model_dir)
+    def model_folder(self, subject: str, shipped: str = "default") -> ModelFolder:
+        """The subject's model from --model-dir, or a shipped one; `/models` lists it."""
+        folder = ModelFolder.find(subject, self.settings.model_dir, shipped)
         self.cards[subject] = folder.card
         return folder
 

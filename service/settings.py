@@ -32,6 +32,9 @@ class Settings(BaseSettings):
     model_dir: DirectoryPath | None = Field(
         None, description="folder written by `train`; other subjects keep their shipped models"
     )
+    rach_model: Literal["default", "paper"] = Field(
+        "default", description="shipped RACH model to serve; `paper` is the FLSP paper's network"
+    )
 
     max_streams: int = Field(1_000_000, ge=1, description="most stored streams of each kind")
     cache_streams: int = Field(200_000, ge=1, description="most streams of each kind in memory")

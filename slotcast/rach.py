@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stderr
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from models.errors import InputError
 from models.rach.scenarios import SCENARIOS
@@ -27,7 +27,17 @@ if TYPE_CHECKING:
     from models.rach.scoring import Score
     from models.report import Table
 
-_TRAINING_STEPS, _FINE_TUNING_STEPS = 21000, 2500
+_FINE_TUNING_STEPS = 2500
+_WIDEST_DEFAULT = 512
+# The options that train each shipped model.
+_PRESETS: dict[str, dict[str, Any]] = {
+    "default": {"cells": 7000, "steps": 21000, "width": 64},
+    "paper": {"cells": 1200, "steps": 1700, "width": 64, "rnn": "lstm", "dropout": 0.02},
+}
+
+
+def _defaults(name: str) -> str:
+    return f"(default {_PRESETS['default'][name]}, or {_PRESETS['paper'][name]} for the paper's)"
 
 
 def _add_simulation_options(parser: ArgumentParser) -> None:
@@ -47,15 +57,32 @@ def register(commands: Commands) -> None:
     parser = add_command(subject, "train", train)
     add_train_options(parser)
     parser.add_argument(
+        "--preset",
+        choices=list(_PRESETS),
+        default="default",
+        help="`paper` is the FLSP paper's recursive network and burst detector" + DEFAULT,
+    )
+    parser.add_argument(
         "--steps",
         type=between(int, 1),
-        help=f"(default {_TRAINING_STEPS}; with --from, at most {_FINE_TUNING_STEPS})",
+        help=f"{_defaults('steps')}; with --from, at most {_FINE_TUNING_STEPS}",
+    )
+    parser.add_argument("--cells", type=between(int, 20), help=f"to simulate {_defaults('cells')}")
+    parser.add_argument(
+        "--width",
+        type=between(int, 2, 2500),
+        help=f"of the recurrent layers (default {_PRESETS['default']['width']}); "
+        f"over {_WIDEST_DEFAULT} needs --preset paper",
     )
     parser.add_argument(
-        "--cells", type=between(int, 20), default=7000, help="to simulate" + DEFAULT
+        "--rnn",
+        choices=["lstm", "gru"],
+        help=f"with --preset paper (default {_PRESETS['paper']['rnn']})",
     )
     parser.add_argument(
-        "--width", type=between(int, 2, 512), default=64, help="of the LSTM" + DEFAULT
+        "--dropout",
+        type=between(float, 0, 0.9),
+        help=f"with --preset paper (default {_PRESETS['paper']['dropout']})",
     )
     parser.add_argument(
         "--from",
@@ -84,6 +111,12 @@ def register(commands: Commands) -> None:
         default=1.5,
         help="until a barring change acts, with --study control" + DEFAULT,
     )
+    parser.add_argument(
+        "--rach-model",
+        choices=list(_PRESETS),
+        default="default",
+        help="the shipped model to score" + DEFAULT,
+    )
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a report with plots")
     add_file_options(parser)
     add_column_option(parser)
@@ -103,11 +136,28 @@ def simulate(options: Namespace) -> None:
     print(f"Wrote {options.cells} cells of {options.slots} slots to {options.out}")
 
 
+def _recipe(options: Namespace) -> dict[str, Any]:
+    """The preset's training options, overridden by those given."""
+    given = {
+        name: value for name in _PRESETS["paper"] if (value := vars(options)[name]) is not None
+    }
+    if options.preset == "paper":
+        if options.files:
+            raise InputError("--from fine-tunes only the default model; leave out --preset paper")
+    elif extra := sorted(given.keys() - _PRESETS["default"].keys()):
+        raise InputError(f"--{extra[0]} needs --preset paper")
+    elif given.get("width", 0) > _WIDEST_DEFAULT:
+        raise InputError(f"--width over {_WIDEST_DEFAULT} needs --preset paper")
+    return _PRESETS[options.preset] | given
+
+
 def train(options: Namespace) -> None:
     """Train the forecaster on randomised simulated cells, or fine-tune it on your traces."""
+    recipe = _recipe(options)
+
     from models import report
     from models.folder import ModelFolder
-    from models.rach import fine_tuning, training
+    from models.rach import fine_tuning, paper_training, training
     from models.rach.backtest import for_card
 
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
@@ -120,9 +170,9 @@ def train(options: Namespace) -> None:
             ModelFolder.find("rach"), traces, steps, options.seed, command
         )
     else:
-        steps = options.steps or _TRAINING_STEPS
-        folder = training.train(options.cells, steps, options.width, options.seed)
-        tables = for_card(folder, cells=min(200, options.cells // 5))
+        trainer = paper_training if options.preset == "paper" else training
+        folder = trainer.train(**recipe, seed=options.seed)
+        tables = for_card(folder, cells=min(200, recipe["cells"] // 5))
     folder.card.scores = report.as_data(tables)
     report.show(tables)
     print(f"Wrote {folder.save(options.out)}; serve it with --model-dir {options.out}")
@@ -153,7 +203,7 @@ def _study(options: Namespace) -> "tuple[str, list[Table], Score | None]":
     from models.rach.predictor import Predictor
     from models.rach.traces import Traces
 
-    predictor = Predictor(ModelFolder.find("rach", options.model_dir))
+    predictor = Predictor(ModelFolder.find("rach", options.model_dir, options.rach_model))
     size = options.cells, options.slots, options.seed
     subject = f"Model {predictor.fingerprint} on simulated cells"
     if options.study in ("scenarios", "control") and options.files:

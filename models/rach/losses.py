@@ -52,7 +52,7 @@ def _congestion(out: Outputs, congested_by: Tensor) -> Tensor:
 def _demand(out: Outputs, demand: Tensor) -> Tensor:
     """Pinball loss; windows of unknown demand count for nothing."""
     error = torch.log(demand.nan_to_num().clamp(max=10) + 0.5)[:, None] - out.log_demand
-    level = torch.tensor(DEMAND_QUANTILES)[:, None]
+    level = error.new_tensor(DEMAND_QUANTILES)[:, None]
     return (torch.maximum(level * error, (level - 1) * error) * ~demand.isnan()[:, None]).mean()
 
 

@@ -102,3 +102,13 @@ class Network(nn.Module):
         self.width = width
         self.encoder = Encoder(width)
         self.head = Head(width)
+        self.state_floats = 4 * width
+
+    def through(
+        self, steps: Tensor, state: Tensor, steps_seen: Tensor, leftover: Tensor
+    ) -> tuple[Outputs, Tensor]:
+        """A training window's forecasts, cell by cell, and the state at its end."""
+        hidden, after = self.encoder.unroll(steps, state)
+        hidden = torch.cat([state[None, :, : 2 * self.width], hidden])
+        seen = hidden[steps_seen.long(), torch.arange(len(state))[:, None]]
+        return self.head(seen.flatten(0, 1), leftover.flatten(0, 1)), after

@@ -12,7 +12,8 @@ from models.folder import ModelFolder, pack_arrays
 from models.rach.examples import TAIL_SLOTS, WINDOW_SLOTS, Batches, windows
 from models.rach.layout import CHANNELS
 from models.rach.losses import loss
-from models.rach.network import Head, Network
+from models.rach.network import Head, Network, Outputs
+from models.rach.paper_network import PaperNetwork
 from models.rach.streams import Streams, simulate
 
 # Scenario, whether controllers bar it, and its share of the training cells. The shares are a
@@ -55,7 +56,7 @@ def training_streams(cells: int, seed: int) -> Streams:
 
 
 def fit(
-    network: Network,
+    network: Network | PaperNetwork,
     batches: Batches,
     steps: int,
     learning_rate: float = 4e-3,
@@ -76,17 +77,13 @@ def fit(
         return min((step + 1) / _WARM_UP_STEPS, 1, (steps - step) / (0.8 * steps))
 
     schedules = [torch.optim.lr_scheduler.LambdaLR(each, pace) for each in optimisers]
-    cell = torch.arange(BATCH_CELLS)[:, None]
-    state = torch.zeros(BATCH_CELLS, 4 * network.width)
+    state = matrices[0].new_zeros(BATCH_CELLS, network.state_floats)
     torch.set_num_threads(1)  # a second thread gains little at this size
     torch.set_flush_denormal(True)
     for step in tqdm(range(1, steps + 1), "training", unit="step", mininterval=1):
         window, keep = next(batches)
         before = state.detach() * keep
-        hidden, state = network.encoder.unroll(window.steps, before)
-        hidden = torch.cat([before[None, :, : 2 * network.width], hidden])
-        seen = hidden[window.steps_seen.long(), cell]
-        outputs = network.head(seen.flatten(0, 1), window.leftover.flatten(0, 1))
+        outputs, state = network.through(window.steps, before, window.steps_seen, window.leftover)
         # A cell state that only ever grows would fail after hours of running.
         drift = (state.abs() - 8).relu().square().mean()
         network.zero_grad()
@@ -100,30 +97,37 @@ def fit(
     torch.set_flush_denormal(False)
 
 
+def served(out: Outputs) -> tuple[Tensor, ...]:
+    congested_by = 1 - torch.exp(-nn.functional.softplus(out.hazard_logits).cumsum(-1))
+    return out.shares, congested_by, out.correlation, out.log_demand
+
+
 class _ServedHead(nn.Module):
     def __init__(self, head: Head) -> None:
         super().__init__()
         self.head = head
 
     def forward(self, state: Tensor, leftover: Tensor) -> tuple[Tensor, ...]:
-        out = self.head(state.chunk(2, dim=-1)[0], leftover)
-        congested_by = 1 - torch.exp(-nn.functional.softplus(out.hazard_logits).cumsum(-1))
-        return out.shares, congested_by, out.correlation, out.log_demand
+        return served(self.head(state.chunk(2, dim=-1)[0], leftover))
 
 
-def export(network: Network, command: str, seed: int) -> ModelFolder:
+def graphs(encoder: nn.Module, head: nn.Module, state_floats: int) -> dict[str, bytes]:
     """Two graphs, because a read, or an update shorter than a step, runs only the head."""
-    state = torch.zeros(2, 4 * network.width), ["cells"]
+    state = torch.zeros(2, state_floats), ["cells"]
     steps = torch.ones(3, 2, CHANNELS), ["steps", "cells"]
-    files = {
-        "encoder.onnx": to_onnx(network.encoder, {"steps": steps, "state": state}, ["next_state"]),
+    return {
+        "encoder.onnx": to_onnx(encoder, {"steps": steps, "state": state}, ["next_state"]),
         "head.onnx": to_onnx(
-            _ServedHead(network.head),
+            head,
             {"state": state, "leftover": (torch.ones(2, CHANNELS), ["cells"])},
             ["shares", "congested_by", "correlation", "log_demand"],
         ),
-        "weights.npz": pack_arrays({k: v.numpy() for k, v in network.state_dict().items()}),
     }
+
+
+def export(network: Network, command: str, seed: int) -> ModelFolder:
+    files = graphs(network.encoder, _ServedHead(network.head), network.state_floats)
+    files["weights.npz"] = pack_arrays({k: v.numpy() for k, v in network.state_dict().items()})
     return ModelFolder.new("rach", files, command, seed, {"width": network.width})
 
 

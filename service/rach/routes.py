@@ -39,7 +39,8 @@ def _failure(item: Any, error: ApiError) -> dict[str, Any]:
 
 
 def router(runtime: Runtime) -> APIRouter:
-    cells = Cells(Predictor(runtime.model_folder("rach")), runtime.settings)
+    folder = runtime.model_folder("rach", runtime.settings.rach_model)
+    cells = Cells(Predictor(folder), runtime.settings)
     engine = runtime.engine(cells)
     metrics = RachMetrics(cells, engine, runtime.registry)
     runtime.cell_deleters.append(engine.delete)

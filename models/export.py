@@ -1,4 +1,4 @@
-"""Turns a trained model into the ONNX that serves it."""
+"""Turns a trained model into the ONNX that serves it, and keeps its weights."""
 
 import io
 import warnings
@@ -7,6 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from models.folder import ModelFolder, pack_arrays
+
+
+def pack_weights(network: nn.Module) -> bytes:
+    """For a model folder's `weights.npz`, from which training can carry on."""
+    return pack_arrays({name: value.numpy() for name, value in network.state_dict().items()})
+
+
+def load_weights(network: nn.Module, folder: ModelFolder) -> None:
+    arrays = folder.arrays("weights.npz")
+    network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
 def to_onnx(

@@ -12,7 +12,7 @@ from models.devices.examples import Examples
 from models.devices.forecast import LEVELS, Method
 from models.devices.methods import TREE_WINDOW, load_method
 from models.devices.network import Network, loss
-from models.export import sklearn_to_onnx, to_onnx
+from models.export import load_weights, pack_weights, sklearn_to_onnx, to_onnx
 from models.folder import ModelFolder, pack_arrays
 
 _BATCH = 256
@@ -80,9 +80,7 @@ def _fit_network(
     torch.set_flush_denormal(True)
     network = Network(method)
     if start:
-        network.load_state_dict(
-            {k: torch.tensor(v) for k, v in start.arrays("weights.npz").items()}
-        )
+        load_weights(network, start)
     rate = _TUNING_RATE if start else _LEARNING_RATE
     matrices = [p for p in network.parameters() if p.ndim == 2]
     optimisers: tuple[torch.optim.Optimizer, ...] = (
@@ -108,5 +106,5 @@ def _fit_network(
     samples = {name: (t[:2].float(), ["devices"]) for name, t in zip(names, tensors, strict=False)}
     return {
         "network.onnx": to_onnx(network, samples, ["centres", "widths", "weights"]),
-        "weights.npz": pack_arrays({k: v.numpy() for k, v in network.state_dict().items()}),
+        "weights.npz": pack_weights(network),
     }

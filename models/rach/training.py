@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from models.export import to_onnx
-from models.folder import ModelFolder, pack_arrays
+from models.export import load_weights, pack_weights, to_onnx
+from models.folder import ModelFolder
 from models.rach.examples import TAIL_SLOTS, WINDOW_SLOTS, Batches, windows
 from models.rach.layout import CHANNELS
 from models.rach.losses import loss
@@ -127,14 +127,13 @@ def graphs(encoder: nn.Module, head: nn.Module, state_floats: int) -> dict[str, 
 
 def export(network: Network, command: str, seed: int) -> ModelFolder:
     files = graphs(network.encoder, _ServedHead(network.head), network.state_floats)
-    files["weights.npz"] = pack_arrays({k: v.numpy() for k, v in network.state_dict().items()})
+    files["weights.npz"] = pack_weights(network)
     return ModelFolder.new("rach", files, command, seed, {"width": network.width})
 
 
 def load_network(folder: ModelFolder) -> Network:
     network = Network(folder.card.settings["width"])
-    arrays = folder.arrays("weights.npz")
-    network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    load_weights(network, folder)
     return network.eval()
 
 

@@ -18,7 +18,6 @@ from models.timing_advance.queries import Queries
 from models.timing_advance.simulator import Scenario, simulate
 from models.timing_advance.units import TOLERANCE_STEPS, Floats
 
-SAMPLES = 25_000
 # Of a wrong "valid", once each cell's valid and invalid TAs weigh the same. The paper's plain
 # costs of 5 and 6, picked to reach 90% specificity, refuse nearly every TA in a shadowed 5 km cell.
 _SVM_COST, _ADABOOST_COST = 2.8, 3.2

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from models.export import to_onnx
-from models.folder import ModelFolder, pack_arrays
+from models.export import load_weights, pack_weights, to_onnx
+from models.folder import ModelFolder
 from models.timing_advance import examples, thresholds
 from models.timing_advance.features import Described, describe
 from models.timing_advance.network import Network
@@ -75,15 +75,13 @@ def train(steps: int, width: int, seed: int) -> Network:
 
 def to_files(network: Network) -> dict[str, bytes]:
     example = torch.ones(2, ROW_FLOATS)
-    weights = {name: value.numpy() for name, value in network.state_dict().items()}
     return {
         "auto.onnx": to_onnx(network, {"rows": (example, ["queries"])}, ["answers"]),
-        "weights.npz": pack_arrays(weights),
+        "weights.npz": pack_weights(network),
     }
 
 
 def from_folder(folder: ModelFolder) -> Network:
     network = Network(folder.card.settings["width"])
-    weights = folder.arrays("weights.npz")
-    network.load_state_dict({name: torch.from_numpy(value) for name, value in weights.items()})
+    load_weights(network, folder)
     return network

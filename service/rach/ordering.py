@@ -19,6 +19,7 @@ class Plan(msgspec.Struct):
     carries_on: bool  # from the cell's memory, not from a blank one
     applies: bool
     reading: bool
+    ahead: int  # of the cell's next slot; negative in an overlap, 0 for a new or reset cell
     occupied_share: float = 0
 
 
@@ -26,7 +27,7 @@ def plan(
     position: int, report: Report, cell: Cell | None, start: int, reading: bool, model: str
 ) -> Plan | None:
     """None for an update that lies wholly in the past. `model` is the fingerprint being served."""
-    fresh_slots, carries_on, applies = report.slots, False, True
+    fresh_slots, carries_on, applies, ahead = report.slots, False, True, 0
     if cell and (reading or _is_retry(cell, report)):
         # Under new weights the memory is no use, so the last slots stand in for it.
         carries_on, applies = cell.model == model, False
@@ -39,7 +40,7 @@ def plan(
                 return None
         carries_on = ahead <= MAX_BRIDGED_GAP_SLOTS and cell.model == model
     start += report.slots - fresh_slots
-    return Plan(position, report, cell, start, fresh_slots, carries_on, applies, reading)
+    return Plan(position, report, cell, start, fresh_slots, carries_on, applies, reading, ahead)
 
 
 def _is_retry(cell: Cell, report: Report) -> bool:

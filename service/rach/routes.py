@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Response
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from models.rach.predictor import Predictor
@@ -86,7 +87,9 @@ def router(runtime: Runtime) -> APIRouter:
     async def list_cells(cursor: Cursor = "", limit: PageLimit = 100) -> Response:
         """The cells of all replicas, in order of id, without their forecasts."""
         page, next_cursor = await engine.page(cursor, limit)
-        _, replies = cells.apply([cell for _, cell in page], [None] * len(page))
+        # Intervals are the dearest part of a forecast, and a listing leaves forecasts out.
+        plain = [replace(cell, options=replace(cell.options, coverage=None)) for _, cell in page]
+        _, replies = cells.apply(plain, [None] * len(page))
         listed = [_answer(key, reply, True) for (key, _), reply in zip(page, replies, strict=True)]
         for summary in listed:
             del summary["forecast"]

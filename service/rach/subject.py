@@ -167,8 +167,7 @@ class Cells:
         ):
             cell, report, errors = plan.cell, plan.report, None
             if plan.applies:
-                share = plan.occupied_share
-                ahead = report.start_slot - cell.next_slot if cell and not report.reset else 0
+                share, ahead = plan.occupied_share, plan.ahead
                 seen_slots = cell.seen_slots if cell and plan.carries_on else 0
                 scorable = ahead == 0 and plan.fresh_slots <= layout.MAX_HORIZON_SLOTS
                 if cell and scorable and seen_slots >= layout.WARM_SLOTS:

@@ -13,16 +13,14 @@ from contextlib import contextmanager
 from threading import Thread
 
 from models.errors import InputError
-from slotcast.options import Commands, add_command, between
+from slotcast.options import DEFAULT, Commands, add_command, between
 
 _USUAL_PORT = 8000
 
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "demo", demo)
-    parser.add_argument(
-        "--seconds", type=between(float, 0.5), default=60, help="to run (default %(default)s)"
-    )
+    parser.add_argument("--seconds", type=between(float, 0.5), default=60, help="to run" + DEFAULT)
     parser.add_argument(
         "--port",
         type=between(int, 0, 65535),

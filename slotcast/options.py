@@ -76,6 +76,6 @@ def add_train_options(parser: ArgumentParser) -> None:
         type=Path,
         default=Path("trained"),
         metavar="DIR",
-        help="where to write the model; serve it with --model-dir DIR (default %(default)s)",
+        help="where to write the model; serve it with --model-dir DIR" + DEFAULT,
     )
     add_seed(parser)

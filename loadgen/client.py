@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import httpx
+import msgspec
 import orjson
 import ormsgpack
 
@@ -65,11 +66,18 @@ class Connection:
         return _content(response)
 
     async def post(
-        self, path: str, body: Any, due_s: float, items: int = 1, msgpack: bool = False
+        self,
+        path: str,
+        body: Any,
+        due_s: float,
+        items: int = 1,
+        msgpack: bool = False,
+        read_as: Any = Any,
     ) -> Any:
         """A timed request for `items` operations, due `due_s` into the run.
 
-        Returns the answer, or None if it failed or the run's time was up first.
+        Returns the answer, or None if it failed or the run's time was up first. A TypedDict as
+        `read_as` skips the fields that it lacks.
         """
         client, tally = self._client, self._client.tally
         free_s = client.now_s()
@@ -88,7 +96,7 @@ class Connection:
             tally.errors[f"HTTP {response.status_code}"] += items
             return None
         tally.record(client.now_s() - min(due_s, sent_s), items)
-        return _content(response)
+        return _content(response, read_as)
 
     async def _send(self, method: str, path: str, body: Any, msgpack: bool) -> httpx.Response:
         if msgpack:
@@ -99,10 +107,10 @@ class Connection:
         return await self._http.request(method, path, content=content, headers=headers)
 
 
-def _content(response: httpx.Response) -> Any:
+def _content(response: httpx.Response, read_as: Any = Any) -> Any:
     if response.headers.get("content-type") == _MSGPACK:
-        return ormsgpack.unpackb(response.content)
-    return orjson.loads(response.content) if response.content else {}
+        return msgspec.msgpack.decode(response.content, type=read_as)
+    return msgspec.json.decode(response.content, type=read_as) if response.content else {}
 
 
 class Client:

@@ -25,6 +25,7 @@ class Source(Protocol):
     split_known: bool
     bin_slots: int
     update_slots: int
+    reacts: bool  # a tick depends on all the answers to the one before
 
     def next_tick(self) -> Tick: ...
 
@@ -39,6 +40,8 @@ class Source(Protocol):
 
 class Replay:
     """Cells share the traces if there are too few, and start again when these run out."""
+
+    reacts = False
 
     def __init__(self, traces: Traces, cells: int) -> None:
         self._trace = np.arange(cells) % len(traces.preambles)
@@ -72,7 +75,7 @@ class Replay:
 class ClosedLoop:
     """Barred by a local rule, or with none given, by the service's advice."""
 
-    split_known, bin_slots, update_slots = True, 1, UPDATE_SLOTS
+    split_known, bin_slots, update_slots, reacts = True, 1, UPDATE_SLOTS, True
 
     def __init__(self, cells: ControlledCells, name: str, rule: Controller | None) -> None:
         self._cells, self._name, self._rule = cells, name, rule

@@ -1,9 +1,11 @@
 """Every cell posts 100 slots each half second, the cells spread evenly over that time."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +35,27 @@ class Pace:
 
 # Called after each tick with the answers that came for the scored cells.
 Watcher = Callable[[Tick, dict[int, dict[str, Any]]], None]
+
+
+class _Turn(NamedTuple):
+    """A tick, and what has come back of it."""
+
+    number: int
+    tick: Tick
+    advice: NDArray[np.float64]
+    answers: dict[int, dict[str, Any]]
+
+
+class _Outline(TypedDict, total=False):
+    """An answer without its forecast, which takes longer to read than the service took to make."""
+
+    error: dict[str, Any]
+    durable: bool
+    advice: dict[str, float]
+
+
+class _Unscored(TypedDict):
+    results: list[_Outline]
 
 
 class CellLoad:
@@ -69,18 +92,42 @@ class CellLoad:
             )
 
     async def drive(self, client: Client) -> None:
-        for number in range(self._ticks):
-            if client.now_s() > client.give_up_s:
-                return
-            tick = self._source.next_tick()
-            self._scorecard.begin_tick(tick)
-            advice = np.full(len(self._ids), np.nan)
-            answers: dict[int, dict[str, Any]] = {}
-            send = partial(self._send, client, number, tick, advice, answers)
-            await client.each(self._batches(self._pace.bulk or 1), send)
-            self._source.act(advice)
+        """A tick begins once the answers that it needs are in; a cell has one update in flight."""
+        batches = self._batches(self._pace.bulk or 1)
+        in_flight = {cells: asyncio.Lock() for cells in batches}
+        needed = [c for c in batches if self._source.reacts or c.start < self._scorecard.cells]
+        in_order = asyncio.Lock()
+        turn: _Turn | None = None
+
+        async def send(connection: Connection, item: tuple[int, range]) -> None:
+            nonlocal turn
+            number, cells = item
+            async with in_order:
+                if cells.start == 0:
+                    for awaited in needed:
+                        async with in_flight[awaited]:
+                            pass
+                    self._end(turn)
+                    turn = _Turn(
+                        number, self._source.next_tick(), np.full(len(self._ids), np.nan), {}
+                    )
+                    self._scorecard.begin_tick(turn.tick)
+                await in_flight[cells].acquire()
+            try:
+                assert turn
+                await self._send(client, turn, connection, cells)
+            finally:
+                in_flight[cells].release()
+
+        items = ((number, cells) for number in range(self._ticks) for cells in batches)
+        await client.each(takewhile(lambda _: client.now_s() <= client.give_up_s, items), send)
+        self._end(turn)
+
+    def _end(self, turn: _Turn | None) -> None:
+        if turn:
+            self._source.act(turn.advice)
             if self._watch:
-                self._watch(tick, answers)
+                self._watch(turn.tick, turn.answers)
 
     async def clean_up(self, client: Client) -> None:
         await client.each(self._ids, lambda link, name: link.call("DELETE", f"/cells/{name}"))
@@ -99,37 +146,32 @@ class CellLoad:
             bins = counts.reshape(len(cells), 2, -1, source.bin_slots)
             counts, packed = bins.sum(axis=-1, dtype=float).round(2), False
         names = ("succeeded", "collided") if source.split_known else ("occupied",)
-        updates = []
-        for row, (cell, start) in enumerate(
-            zip(cells, tick.start_slots[rows].tolist(), strict=True)
-        ):
-            update = {"start_slot": start, **self._settings[cell]}
-            for index, name in enumerate(names):
-                update[name] = counts[row, index].tobytes() if packed else counts[row, index]
+        updates = [
+            {"start_slot": start, **settings}
+            for start, settings in zip(
+                tick.start_slots[rows].tolist(), self._settings[rows], strict=True
+            )
+        ]
+        for index, name in enumerate(names):
+            for update, series in zip(updates, counts[:, index], strict=True):
+                update[name] = series.tobytes() if packed else series
+        for cell, update in zip(cells, updates, strict=True):
             if named:
                 update["cell_id"] = self._ids[cell]
             if barring := source.barring(cell):
                 update["barring"] = barring
-            updates.append(update)
         return updates
 
     async def _send(
-        self,
-        client: Client,
-        number: int,
-        tick: Tick,
-        advice: NDArray[np.float64],
-        answers: dict[int, dict[str, Any]],
-        connection: Connection,
-        cells: range,
+        self, client: Client, turn: _Turn, connection: Connection, cells: range
     ) -> None:
-        due_s = (number + cells.start / len(self._ids)) * self._period_s
+        due_s = (turn.number + cells.start / len(self._ids)) * self._period_s
         bulk, msgpack = self._pace.bulk > 0, self._pace.msgpack
-        updates = self._updates(tick, cells, named=bulk, packed=msgpack)
+        updates = self._updates(turn.tick, cells, named=bulk, packed=msgpack)
         if bulk:
-            reply = await connection.post(
-                "/slots", {"updates": updates}, due_s, len(cells), msgpack
-            )
+            read_as = Any if cells.start < self._scorecard.cells else _Unscored
+            body = {"updates": updates}
+            reply = await connection.post("/slots", body, due_s, len(cells), msgpack, read_as)
             results = reply["results"] if reply else []
         else:
             reply = await connection.post(
@@ -142,7 +184,7 @@ class CellLoad:
                 continue
             client.tally.not_durable += not answer["durable"]
             if "advice" in answer:
-                advice[cell] = answer["advice"]["pass_probability"]
+                turn.advice[cell] = answer["advice"]["pass_probability"]
             if cell < self._scorecard.cells:
                 self._scorecard.note(cell, answer)
-                answers[cell] = answer
+                turn.answers[cell] = answer

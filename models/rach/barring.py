@@ -36,7 +36,7 @@ def advise(
     log_demand: NDArray[np.float32],
     held: ArrayLike,
     barred_s: NDArray[np.float64],
-    delay_s: float,
+    delay_s: ArrayLike,
     target_load: float = TARGET_LOAD,
 ) -> NDArray[np.float64]:
     """The pass probability [cells] that keeps the load under capacity once it acts.
@@ -44,9 +44,9 @@ def advise(
     Demand counts the devices that want to start, barred ones coming back included, so a cell
     that only looks calm stays barred. Easing from `held`, the last advice, needs a margin.
     """
-    position = min(delay_s / DEMAND_WINDOW_S, DEMAND_WINDOWS - 1)
-    weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position), 0)
-    median, high = (np.exp(log_demand @ weights) - 0.5).T[..., None]
+    position = np.minimum(np.divide(delay_s, DEMAND_WINDOW_S), DEMAND_WINDOWS - 1)
+    weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position[..., None, None]), 0)
+    median, high = (np.exp(np.vecdot(log_demand, weights)) - 0.5).T[..., None]
     caution, margin = (
         np.interp(barred_s[:, None], _BARRED_RANGE_S, ends) for ends in (_CAUTION, _EASING_MARGIN)
     )

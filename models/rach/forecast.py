@@ -16,9 +16,9 @@ _TO_SLOTS = interpolation(_KNOT_SLOTS, np.arange(MAX_HORIZON_SLOTS) + 0.5)
 _TO_MEANS = (
     _TO_SLOTS.cumsum(axis=1) / np.arange(1, MAX_HORIZON_SLOTS + 1, dtype=np.float32)
 ).T.copy()
-# Congestion knot k covers the first 25 k slots; knot 0, the very first.
-_TO_HORIZONS = interpolation(np.maximum(_KNOT_SLOTS, 1), np.arange(MAX_HORIZON_SLOTS) + 1).astype(
-    float
+# [horizon, KNOTS]. Congestion knot k covers the first 25 k slots; knot 0, the very first.
+_TO_HORIZONS = interpolation(np.maximum(_KNOT_SLOTS, 1), np.arange(MAX_HORIZON_SLOTS + 1)).T.astype(
+    float, order="C"
 )
 
 
@@ -49,30 +49,38 @@ class Forecast:
         arrays = self.shares, self.congested_by, self.correlation, self.log_demand
         return Forecast(self.preambles[rows], *(array[rows] for array in arrays))
 
+    def thousandths(
+        self, horizon_slots: int, resolution_slots: int = 1, series: int = len(SERIES)
+    ) -> NDArray[np.float32]:
+        """Expected counts of the first `series`, in whole thousandths: [cells, series, values]."""
+        matrix, _ = _to_values(horizon_slots, resolution_slots)
+        # Two short, so that the rounded series still sum to at most the preambles.
+        full = self.preambles.astype(np.float32) * 1000 - 2
+        counts = (self.shares[:, :series] * full[:, None, None]).reshape(-1, KNOTS) @ matrix
+        return np.rint(counts, out=counts).reshape(len(full), series, -1)
+
     def counts(
         self, horizon_slots: int, resolution_slots: int = 1, series: int = len(SERIES)
     ) -> NDArray[np.float32]:
-        """Expected counts of the first `series`, to three decimals: [cells, series, values]."""
-        matrix, _ = _to_values(horizon_slots, resolution_slots)
-        # Two thousandths short, so that the rounded series still sum to at most the preambles.
-        thousandths = (self.preambles * 1000 - 2).astype(np.float32)
-        counts = (self.shares[:, :series] * thousandths[:, None, None]).reshape(-1, KNOTS) @ matrix
-        np.rint(counts, out=counts)
-        counts /= 1000
-        return counts.reshape(len(thousandths), series, -1)
+        return self.thousandths(horizon_slots, resolution_slots, series) / np.float32(1000)
 
-    def probability(self, horizon_slots: int) -> NDArray[np.float64]:
-        """Of a congested slot within the horizon, to six decimals: [cells]."""
-        return np.asarray(
-            np.rint(self.congested_by @ _TO_HORIZONS[:, horizon_slots - 1] * 1e6) / 1e6
-        )
+    def probability(self, horizon_slots: int | NDArray[np.int64]) -> NDArray[np.float64]:
+        """Of a congested slot within one horizon, or each cell's, to six decimals: [cells]."""
+        weights = _TO_HORIZONS.take(horizon_slots, axis=0)
+        return np.asarray(np.rint(np.vecdot(self.congested_by, weights) * 1e6) / 1e6)
 
-    def starts_in_slots(self, cell: int) -> int:
-        """For a flagged cell, the slot by which congestion is more likely than not."""
-        return int((self.congested_by[cell] @ _TO_HORIZONS >= FLAG_PROBABILITY - 1e-6).argmax())
+    def starts_in_slots(self, flagged: list[int]) -> list[int]:
+        """For each of these cells, the slot by which congestion is more likely than not."""
+        by_slot = self.congested_by[flagged] @ _TO_HORIZONS[1:].T
+        slots: list[int] = (by_slot >= FLAG_PROBABILITY - 1e-6).argmax(axis=1).tolist()
+        return slots
 
     def interval(
-        self, coverage: float, horizon_slots: int, resolution_slots: int = 1
+        self,
+        coverage: float,
+        horizon_slots: int,
+        resolution_slots: int = 1,
+        series: int = len(SERIES),
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Lower and upper bounds of the raw counts, each shaped like `counts`.
 
@@ -80,32 +88,38 @@ class Forecast:
         For a mean over several slots the bounds close in as its standard deviation does.
         """
         matrix, slots = _to_values(horizon_slots, resolution_slots)
-        below = self._distribution().cumsum(axis=-1)
-        tail = (1 - coverage) / 2
+        knots = -(-horizon_slots // STEP_SLOTS) + 1  # later ones have no weight
+        matrix, correlation = matrix[:knots], self.correlation[:, :series, :knots]
         preambles = self.preambles[:, None, None]
+        below = _beta_binomial_sums(preambles, self.shares[:, :series, :knots], correlation)
+        tail = (1 - coverage) / 2
         lower, upper = (
-            np.minimum((below < level).sum(axis=-1), preambles).astype(np.float32) @ matrix
+            np.minimum((below < level * below[-1]).sum(0, np.uint8), preambles, dtype=np.float32)
+            @ matrix
             for level in (tail, 1 - tail)
         )
-        mean = self.counts(horizon_slots, resolution_slots)
+        mean = self.counts(horizon_slots, resolution_slots, series)
         if resolution_slots == 1:
             lower, upper = lower.round(), upper.round()
         else:
-            correlation = self.correlation @ matrix
+            correlation = correlation @ matrix
             of_rate = correlation * preambles.astype(np.float32)
             shrink = np.sqrt((of_rate + (1 - correlation) / slots) / (of_rate + 1 - correlation))
             lower, upper = ((mean + (bound - mean) * shrink).round(3) for bound in (lower, upper))
         return np.minimum(lower, mean), np.maximum(upper, mean)
 
-    def _distribution(self) -> NDArray[np.float64]:
-        """Probability of each count: [cells, SERIES, KNOTS, most preambles + 1]."""
-        share = self.shares.astype(np.float64).clip(1e-6, 1 - 1e-6)[..., None]
-        total = 1 / self.correlation[..., None] - 1
-        count = np.arange(self.preambles.max())
-        left = np.maximum(self.preambles[:, None, None, None] - count, 0)
-        # Each probability over the one before; float64 holds the product for 64 preambles.
-        ratio = (count + share * total) / (np.maximum(left - 1, 0) + (1 - share) * total)
-        ratio *= left / (count + 1)
-        weights = np.concatenate([np.ones_like(share), ratio], axis=-1).cumprod(axis=-1)
-        normalised: NDArray[np.float64] = weights / weights.sum(axis=-1, keepdims=True)
-        return normalised
+
+def _beta_binomial_sums(
+    trials: NDArray[np.int64], share: NDArray[np.float32], correlation: NDArray[np.float32]
+) -> NDArray[np.float64]:
+    """Probability of each count or fewer, times a constant: [most trials + 1, *share.shape]."""
+    total = 1 / correlation - 1
+    alpha = share.astype(np.float64).clip(1e-6, 1 - 1e-6) * total
+    count = np.arange(float(trials.max())).reshape(-1, 1, 1, 1)
+    left = np.maximum(trials - count, 0)
+    # Each probability over the one before; float64 holds the product for 64 trials.
+    weights = np.ones((len(count) + 1, *share.shape))
+    ratios = np.add(count, alpha, out=weights[1:])
+    ratios /= np.maximum(left - 1, 0) + (total - alpha)
+    ratios *= left / (count + 1)
+    return weights.cumprod(axis=0, out=weights).cumsum(axis=0, out=weights)

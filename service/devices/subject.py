@@ -55,11 +55,7 @@ class Devices:
         self.expiry_s = settings.device_expiry_days * 86400
         self._predictor = predictor
         self._model = f"{predictor.fingerprint}/{_OUTLOOK_VERSION}"
-        self._encoder = msgspec.msgpack.Encoder()
         self._decoder = msgspec.msgpack.Decoder(Device)
-
-    def encode(self, state: Device) -> bytes:
-        return self._encoder.encode(state)
 
     def decode(self, payload: bytes, format_version: int) -> Device:
         device = self._decoder.decode(payload)

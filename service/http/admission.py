@@ -1,16 +1,14 @@
 """Bounds the memory and the waiting time of large requests, before any work is spent on them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from service.errors import ApiError, overloaded
 from service.http.bodies import MAX_BODY_BYTES
-
-T = TypeVar("T")
 
 SMALL_BODY_BYTES = 16 * 1024
 _HELD_BYTES = 16 * MAX_BODY_BYTES
@@ -28,31 +26,37 @@ class Admission:
         self._turns = asyncio.Semaphore(_LARGE_AT_ONCE)
         self._held_bytes = 0
 
-    async def run(self, receive: Receive, handle: Callable[[bytes], Awaitable[T]]) -> T:
-        """Read the body and handle it: a small one at once, a large one in its turn."""
+    async def read(self, receive: Receive) -> bytes:
         chunks, size, more = [], 0, True
         try:
             while more:
                 message = await receive()
                 if message["type"] == "http.disconnect":
                     raise ClientDisconnect
-                chunks.append(message["body"])
-                more = message["more_body"]
-                size += len(message["body"])
-                self._held_bytes += len(message["body"])
+                chunk, more = message["body"], message["more_body"]
+                chunks.append(chunk)
+                size += len(chunk)
+                self._held_bytes += len(chunk)
                 if size > SMALL_BODY_BYTES:
                     check_size(size)
                     if self._held_bytes > _HELD_BYTES:
                         raise overloaded()
-            if size <= SMALL_BODY_BYTES:
-                return await handle(b"".join(chunks))
+        finally:
+            self._held_bytes -= size
+        return b"".join(chunks)
+
+    @asynccontextmanager
+    async def turn(self, size_bytes: int) -> AsyncIterator[None]:
+        """For handling a body of over SMALL_BODY_BYTES."""
+        self._held_bytes += size_bytes
+        try:
             await self._wait_for_turn()
             try:
-                return await handle(b"".join(chunks))
+                yield
             finally:
                 self._turns.release()
         finally:
-            self._held_bytes -= size
+            self._held_bytes -= size_bytes
 
     async def _wait_for_turn(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """Request bodies in, response bodies out."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -22,14 +23,20 @@ _MEDIA_TYPES = {
 }
 
 
+@lru_cache(maxsize=16)
 def media_type(header: bytes) -> str | None:
     return _MEDIA_TYPES.get(header.partition(b";")[0].strip().lower())
 
 
 def decode(body: bytes, media: str) -> Any:
-    """Both parsers bound nesting. NaN gets through, to be refused by the field that holds it."""
+    """The parsers bound nesting. NaN gets through, to be refused by the field that holds it."""
     try:
-        return from_json(body, cache_strings="keys") if media == JSON else ormsgpack.unpackb(body)
+        if media == MSGPACK:
+            return ormsgpack.unpackb(body)
+        try:
+            return orjson.loads(body)
+        except orjson.JSONDecodeError:  # it refuses NaN; pydantic's parser is half as fast
+            return from_json(body)
     except ValueError as error:
         raise ApiError("malformed_body", f"the body is not valid {media}: {error}") from None
 

@@ -8,15 +8,14 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.routing import APIRoute
-from prometheus_client import Histogram
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from service.errors import ApiError, internal_error
 from service.http import bodies
-from service.http.admission import Admission, check_size
+from service.http.admission import SMALL_BODY_BYTES, Admission, check_size
 from service.http.direct import DirectRoute
-from service.metrics import LATENCY_BUCKETS_S
+from service.http.metrics import Durations
 from service.page.routes import page
 from service.runtime import Runtime
 
@@ -35,14 +34,7 @@ class Gateway:
         self._admission = Admission(runtime.settings.max_wait_s)
         key = runtime.settings.api_key
         self._key = key.get_secret_value().encode() if key else None
-        self._seconds = Histogram(
-            "slotcast_request_duration_seconds",
-            "Time from a request's headers to its answer.",
-            ["method", "route", "status"],
-            buckets=LATENCY_BUCKETS_S,
-            registry=runtime.registry,
-        )
-        self._series: dict[tuple[str, str, int], Histogram] = {}
+        self._durations = Durations(runtime.registry)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -67,9 +59,7 @@ class Gateway:
             refusal = page(status) if browsing else bodies.error_response(error)
             await refusal(scope, receive, send)
         labels = ("POST", route.template, status) if route else (*self._label(scope), status)
-        if labels not in self._series:
-            self._series[labels] = self._seconds.labels(*labels)
-        self._series[labels].observe(time.perf_counter() - started)
+        self._durations.add(labels, time.perf_counter() - started)
 
     def _match_direct(self, scope: Scope) -> tuple[DirectRoute | None, dict[str, Any]]:
         if scope["method"] == "POST":
@@ -102,19 +92,19 @@ class Gateway:
     ) -> int:
         check_size(int(headers.get(b"content-length", 0)))
         media = route.accepted(headers.get(b"content-type", b""))
-
-        async def handle(body: bytes) -> bytes:
-            try:
-                arguments = route.arguments(parameters, scope["query_string"], body, media)
-                content = await route.endpoint(**arguments)
-                return b"" if content is None else bodies.encode(content, media)
-            except ApiError:
-                raise
-            except Exception as error:
-                log.exception("request failed", extra={"route": route.template})
-                raise internal_error() from error
-
-        answer = await self._admission.run(receive, handle)
+        body = await self._admission.read(receive)
+        try:
+            if len(body) <= SMALL_BODY_BYTES:
+                content = await route.call(parameters, scope["query_string"], body, media)
+            else:
+                async with self._admission.turn(len(body)):
+                    content = await route.call(parameters, scope["query_string"], body, media)
+            answer = b"" if content is None else bodies.encode(content, media)
+        except ApiError:
+            raise
+        except Exception as error:
+            log.exception("request failed", extra={"route": route.template})
+            raise internal_error() from error
         status = 200 if answer else 204
         described = [(b"content-type", media.encode()), (b"content-length", b"%d" % len(answer))]
         await send(

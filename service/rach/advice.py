@@ -1,35 +1,27 @@
 """Barring advice for the cells of a round that ask for it."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-
 import numpy as np
+from numpy.typing import NDArray
 
 from models.rach.barring import advise, time_barred
 from models.rach.forecast import Forecast
-from service.rach.cell import Advised, Cell, Options
+from service.rach.cell import Table
 
 
 def advice(
-    forecast: Forecast,
-    options: Sequence[Options],
-    cells: Sequence[Cell | None],
-    fresh_slots: Sequence[int],
-) -> dict[int, Advised]:
-    """By row of the forecast. With no fresh slots, a cell gets its last advice again."""
-    by_delay = defaultdict(list)
-    for row, asked in enumerate(options):
-        if asked.barring:
-            in_force, _, delay_s = asked.barring
-            last = ((cell := cells[row]) and cell.advised) or Advised(in_force, 0)
-            elapsed_s = fresh_slots[row] * asked.slot_ms / 1000
-            by_delay[delay_s].append(
-                (row, last.pass_probability, last.barred_s, in_force, elapsed_s)
-            )
-    advised: dict[int, Advised] = {}
-    for delay_s, entries in by_delay.items():
-        rows, held, *since_last = zip(*entries, strict=True)
-        barred_s = time_barred(*map(np.array, since_last))
-        factors = advise(forecast.log_demand[list(rows)], held, barred_s, delay_s)
-        advised |= dict(zip(rows, map(Advised, factors.tolist(), barred_s.tolist()), strict=True))
+    forecast: Forecast, cells: Table, reports: Table, fresh_slots: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """[2, cells]: the pass probability, 0 where none was asked for, and the time spent barred.
+
+    With no fresh slots, a cell gets its last advice again.
+    """
+    advised = np.zeros((2, len(cells)))
+    [rows] = reports["barring_time_s"].nonzero()
+    if len(rows):
+        in_force, last = reports["pass_probability"][rows], cells["advised_probability"][rows]
+        elapsed_s = fresh_slots[rows] * reports["slot_ms"][rows] / 1000
+        barred_s = time_barred(cells["barred_s"][rows], in_force, elapsed_s)
+        held = np.where(last > 0, last, in_force)
+        factors = advise(forecast.log_demand[rows], held, barred_s, reports["delay_s"][rows])
+        advised[:, rows] = factors, barred_s
     return advised

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
 from models.rach.barring import BARRING_TIME_S
@@ -16,10 +15,10 @@ from models.rach.layout import MAX_HORIZON_SLOTS
 from service.errors import ApiError
 from service.http.bodies import json_response
 from service.http.fields import StreamId
-from service.rach.cell import Cell
+from service.rach.cell import Options, last_update
 from service.rach.schemas import DEFAULT_DELAY_S, CellAnswer
-from service.rach.subject import CellEngine, Cells, Reply
-from service.rach.updates import as_array
+from service.rach.subject import CellEngine, Cells
+from service.rach.updates import Read
 
 _RANKED_CELLS = 50
 _SCAN_PAGE = 500
@@ -78,9 +77,10 @@ class _Ranker:
             self._add(ranking, self._engine.written_here())
         return ranking
 
-    def _add(self, ranking: Ranking, cells: Iterable[tuple[str, Cell]]) -> None:
-        now = time.time()
-        rows = [(self._cells.status(c, now), c.congestion_probability, key) for key, c in cells]
+    def _add(self, ranking: Ranking, found: Iterable[tuple[str, bytes]]) -> None:
+        cells = dict(found)
+        statuses, probabilities = self._cells.summarise(cells.values())
+        rows = list(zip(statuses, probabilities.tolist(), cells, strict=True))
         ranking.total += len(rows)
         ranking.flagged += sum(_flagged(status, probability) for status, probability, _ in rows)
         rows += [(cell.status, cell.probability, cell.cell_id) for cell in ranking.cells]
@@ -98,6 +98,12 @@ def _flagged(status: str, probability: float) -> bool:
     return status != "stale" and probability >= FLAG_PROBABILITY
 
 
+def _in_full(asked: Options) -> Options:
+    if not asked.barring_time_s:
+        asked = asked._replace(barring_time_s=BARRING_TIME_S, delay_s=DEFAULT_DELAY_S)
+    return asked._replace(horizon_slots=MAX_HORIZON_SLOTS, resolution_slots=1, coverage=0.9)
+
+
 def add_routes(routes: APIRouter, cells: Cells, engine: CellEngine) -> None:
     ranker = _Ranker(cells, engine)
 
@@ -109,27 +115,15 @@ def add_routes(routes: APIRouter, cells: Cells, engine: CellEngine) -> None:
     @routes.get("/live/cell", response_model=CellView)
     async def view_cell(cell_id: Annotated[StreamId, Query(examples=["a"])]) -> Response:
         """A cell's last slots and its longest forecast, with a 90% band and advice."""
-        read, durable = await engine.run_one(cell_id, None)
-        cell, asked = read.cell, read.cell.options
-        options = replace(
-            asked,
-            horizon_slots=MAX_HORIZON_SLOTS,
-            resolution_slots=1,
-            coverage=0.9,
-            barring=asked.barring or (1, BARRING_TIME_S, DEFAULT_DELAY_S),
-        )
-        _, [view] = cells.apply([replace(cell, options=options)], [None])
-        assert isinstance(view, Reply)
-        occupied, collided = as_array(cell.recent_occupied), as_array(cell.recent_collided)
-        split = {"succeeded": occupied - collided, "collided": collided}
+        view, durable = await engine.run_one(cell_id, Read(adjust=_in_full))
+        asked, first, second = last_update(view.outcome.cells[view.row].tobytes())
+        split = {"succeeded": list(first), "collided": list(second)}
         return json_response(
-            view.body
+            view.body(cell_id, durable)
             | {
-                "cell_id": cell_id,
-                "durable": durable,
                 "preambles": asked.preambles,
                 "slot_ms": asked.slot_ms,
-                "barring_told": asked.barring is not None,
-                "recent": split if asked.split_known else {"occupied": occupied},
+                "barring_told": asked.barring_time_s > 0,
+                "recent": split if asked.split_known else {"occupied": list(first)},
             }
         )

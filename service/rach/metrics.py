@@ -1,9 +1,8 @@
 """What Prometheus sees of the cells."""
 
 import heapq
-import time
-from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -11,7 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from models.rach.forecast import FLAG_PROBABILITY
 from service.errors import ApiError
 from service.metrics import AtScrape, labelled
-from service.rach.subject import CellEngine, Cells, Reply
+from service.rach.answers import Reply
+from service.rach.subject import CellEngine, Cells
 
 RISKIEST_CELLS = 1000
 
@@ -24,23 +24,27 @@ class RachMetrics:
         self._model_error = self._persistence_error = 0.0
         AtScrape(self._collect, registry)
 
-    def count(self, reply: Reply | ApiError, durable: bool) -> None:
-        if isinstance(reply, ApiError):
+    def count(self, reply: Reply | ApiError, body: dict[str, Any]) -> None:
+        """An update's reply or refusal, with the answer that it got."""
+        if not isinstance(reply, Reply):
             self._refused += 1
             return
-        self._not_durable += not durable
-        if reply.body["replayed"]:
+        if not body["durable"]:
+            self._not_durable += 1
+        if body["replayed"]:
             self._replayed += 1
             return
         self._applied += 1
-        self._flags += reply.cell.congestion_probability >= FLAG_PROBABILITY
-        if reply.cell.gap_slots:
+        if body["congestion"]["flag"]:
+            self._flags += 1
+        if body["gap_slots"]:
             self._gaps += 1
-            self._gap_slots += reply.cell.gap_slots
-        if reply.errors:
+            self._gap_slots += body["gap_slots"]
+        outcome, row = reply.outcome, reply.row
+        if outcome.scored[row]:
             self._scored += 1
-            self._model_error += reply.errors[0]
-            self._persistence_error += reply.errors[1]
+            self._model_error += outcome.errors[0][row]
+            self._persistence_error += outcome.errors[1][row]
 
     def _collect(self) -> Iterator[Metric]:
         yield labelled(
@@ -66,20 +70,19 @@ class RachMetrics:
             [("model", self._model_error), ("persistence", self._persistence_error)],
         )
 
-        now = time.time()
-        statuses = Counter({"warming": 0, "ready": 0, "stale": 0})
-        risks = []
-        for cell_id, cell in self._engine.written_here():
-            status = self._cells.status(cell, now)
-            statuses[status] += 1
-            if status != "stale":
-                risks.append((cell.congestion_probability, cell_id))
+        written = dict(self._engine.written_here())
+        statuses, probabilities = self._cells.summarise(written.values())
+        risks = [
+            (risk, cell_id)
+            for risk, cell_id, status in zip(probabilities.tolist(), written, statuses, strict=True)
+            if status != "stale"
+        ]
         yield labelled(
             GaugeMetricFamily,
             "rach_cells",
             "Cells that this replica wrote last.",
             ["status"],
-            statuses.items(),
+            ((status, statuses.count(status)) for status in ("warming", "ready", "stale")),
         )
         yield GaugeMetricFamily(
             "slotcast_rach_flagged_cells",

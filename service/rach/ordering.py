@@ -1,61 +1,54 @@
-"""The ordering rules: where an update falls in its cell's stream."""
+"""The ordering rules: where each of a round's updates falls in its cell's stream."""
 
-import msgspec
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from models.rach.layout import MAX_BRIDGED_GAP_SLOTS
 from service.errors import ApiError
-from service.rach.cell import Cell
-from service.rach.updates import Report
+from service.rach.cell import READ, RESET, UPDATE, Table
 
 
-class Plan(msgspec.Struct):
-    """One row of the model call."""
+class Plan(NamedTuple):
+    """Arrays are [cells]; sequences name rows."""
 
-    position: int  # in the round
-    report: Report
-    cell: Cell | None
-    start: int  # of its fresh slots in the round's counts
-    fresh_slots: int
-    carries_on: bool  # from the cell's memory, not from a blank one
-    applies: bool
-    reading: bool
-    ahead: int  # of the cell's next slot; negative in an overlap, 0 for a new or reset cell
-    occupied_share: float = 0
+    ahead: NDArray[np.int64]  # of the cell's next slot; negative in an overlap, 0 if it is new
+    fresh_slots: NDArray[np.int64]  # the report's last so many go into the model
+    afresh: Sequence[int] = ()  # from a blank memory
+    unchanged: Sequence[int] = ()  # reads and retries
+    in_the_past: Sequence[int] = ()
 
 
-def plan(
-    position: int, report: Report, cell: Cell | None, start: int, reading: bool, model: str
-) -> Plan | None:
-    """None for an update that lies wholly in the past. `model` is the fingerprint being served."""
-    fresh_slots, carries_on, applies, ahead = report.slots, False, True, 0
-    if cell and (reading or _is_retry(cell, report)):
-        # Under new weights the memory is no use, so the last slots stand in for it.
-        carries_on, applies = cell.model == model, False
-        fresh_slots = 0 if carries_on else report.slots
-    elif cell and not report.reset:
-        ahead = report.start_slot - cell.next_slot
-        if ahead < 0:
-            fresh_slots += ahead
-            if fresh_slots <= 0:
-                return None
-        carries_on = ahead <= MAX_BRIDGED_GAP_SLOTS and cell.model == model
-    start += report.slots - fresh_slots
-    return Plan(position, report, cell, start, fresh_slots, carries_on, applies, reading, ahead)
+def plan(cells: Table, reports: Table, model: np.uint64) -> Plan:
+    """`model` is the hash of the weights being served."""
+    slots, kind, next_slot = reports["slots"], reports["kind"], cells["next_slot"]
+    ahead = reports["start_slot"] - next_slot
+    foreign = cells["model"] != model
+    if not np.count_nonzero(ahead | kind | foreign):
+        return Plan(ahead, slots)  # every update carries on where its cell is
+
+    # With `reset`, a repeat is a retry only if a reset would leave the cell as it is.
+    retry = (reports["digest"] == cells["digest"]) & (ahead == -slots)
+    retry &= (kind == UPDATE) | (cells["seen_slots"] == slots)
+    unchanged = retry | (kind == READ)
+    resets = (kind == RESET) & ~retry
+    ahead[unchanged | resets | (next_slot == 0)] = 0
+    fresh_slots = slots + np.minimum(ahead, 0)
+    in_the_past = fresh_slots <= 0
+    afresh = foreign | resets | (ahead > MAX_BRIDGED_GAP_SLOTS)
+    # Under new weights a read has no memory to go on, so the last slots stand in for it.
+    fresh_slots[in_the_past | (unchanged & ~foreign)] = 0
+    rows = (which.nonzero()[0].tolist() for which in (afresh, unchanged, in_the_past))
+    return Plan(ahead, fresh_slots, *rows)
 
 
-def _is_retry(cell: Cell, report: Report) -> bool:
-    """The last update again. With `reset`, only if a reset would leave the cell as it is."""
-    return (
-        report.digest == cell.digest
-        and report.start_slot + report.slots == cell.next_slot
-        and (not report.reset or cell.seen_slots == report.slots)
-    )
-
-
-def stale_update(cell: Cell, report: Report) -> ApiError:
+def stale_update(cell: np.void, report: np.void) -> ApiError:
     return ApiError(
         "stale_update",
-        f"start_slot {report.start_slot} with {report.slots} slots lies wholly before next_slot "
-        f'{cell.next_slot}; continue from next_slot, or send "reset": true to start afresh',
-        next_slot=cell.next_slot,
+        f"start_slot {report['start_slot']} with {report['slots']} slots lies wholly before "
+        f"next_slot {cell['next_slot']}; continue from next_slot, or send "
+        '"reset": true to start afresh',
+        next_slot=int(cell["next_slot"]),
     )

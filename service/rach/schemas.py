@@ -1,22 +1,9 @@
 """The RACH routes' bodies."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    SkipValidation,
-    TypeAdapter,
-    ValidationError,
-    WithJsonSchema,
-    model_validator,
-)
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema
 
 from models.rach.layout import MAX_HORIZON_SLOTS
 from service.errors import ErrorDetail
@@ -27,36 +14,12 @@ MAX_BULK_UPDATES = 2000
 DEFAULT_DELAY_S = 1.5
 MAX_SLOT_INDEX = 2**53 - 1  # exact in every JSON parser
 
-_TOO_MANY_SLOTS = PydanticCustomError(
-    "too_large", "an update holds at most 60,000 slots, bins expanded; send several"
-)
-_WHOLE = TypeAdapter(Annotated[list[int], Field(fail_fast=True)], config=ConfigDict(strict=True))
-_ANY = TypeAdapter(
-    Annotated[list[Annotated[float, Field(ge=0, le=64 * MAX_UPDATE_SLOTS)]], Field(fail_fast=True)],
-    config=ConfigDict(strict=True, allow_inf_nan=False),
-)
-
-# bytes: sent packed. bytearray: a list of small whole numbers. An array: any other list.
-Series = bytes | bytearray | NDArray[np.float64]
-
-
-def _series(value: Any) -> Series:
-    if type(value) is bytes:
-        return value
-    if type(value) is list and len(value) > MAX_UPDATE_SLOTS:
-        raise _TOO_MANY_SLOTS
-    try:
-        return bytearray(_WHOLE.validator.validate_python(value))
-    except (ValidationError, ValueError):
-        return np.array(_ANY.validate_python(value))
-
-
+# Checked in `updates`, which reads the three series together.
 Counts = Annotated[
-    Series,
-    PlainValidator(_series),
+    Any,
     WithJsonSchema(
         {
-            "type": "array",
+            "type": ["array", "null"],
             "items": {"type": "number", "minimum": 0},
             "minItems": 1,
             "maxItems": MAX_UPDATE_SLOTS,
@@ -90,9 +53,9 @@ class Update(StrictBody):
         ge=0, le=MAX_SLOT_INDEX, description="Index of the first slot; then follow `next_slot`."
     )
     preambles: int = Field(ge=4, le=64, description="Contention preambles in the cell.")
-    succeeded: Counts | None = Field(None, description="Preambles chosen by exactly one device.")
-    collided: Counts | None = Field(None, description="Preambles chosen by two or more.")
-    occupied: Counts | None = Field(None, description="Preambles seen at all.")
+    succeeded: Counts = Field(None, description="Preambles chosen by exactly one device.")
+    collided: Counts = Field(None, description="Preambles chosen by two or more.")
+    occupied: Counts = Field(None, description="Preambles seen at all.")
     horizon_slots: int = Field(200, ge=1, le=MAX_HORIZON_SLOTS)
     slot_ms: float = Field(5, ge=1, le=40, description="Time between slots.")
     reset: bool = Field(False, description="Start the cell afresh at `start_slot`.")
@@ -102,27 +65,6 @@ class Update(StrictBody):
     )
     coverage: float | None = Field(None, gt=0, lt=1, description="Adds intervals, e.g. 0.9.")
     barring: Barring | None = Field(None, description="Adds `advice`.")
-
-    @model_validator(mode="after")
-    def _series_agree(self) -> Self:
-        succeeded, collided, first = self.succeeded, self.collided, self.occupied
-        if first is not None:
-            if succeeded is not None or collided is not None:
-                raise ValueError("occupied replaces succeeded and collided; send one or the other")
-        elif succeeded is None or collided is None:
-            raise ValueError("send both succeeded and collided, or else occupied")
-        elif len(succeeded) != len(collided):
-            raise ValueError(
-                f"succeeded has {len(succeeded)} values and collided {len(collided)}; "
-                "they must have the same length"
-            )
-        else:
-            first = succeeded
-        if not len(first):
-            raise ValueError("succeeded and collided, or occupied, must hold at least one value")
-        if len(first) * self.bin_slots > MAX_UPDATE_SLOTS:
-            raise _TOO_MANY_SLOTS
-        return self
 
 
 class CellUpdate(Update):

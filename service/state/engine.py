@@ -7,12 +7,13 @@ commit; if the store holds another token, its record is adopted and the answer c
 import itertools
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import Generic, TypeVar
 
 from service.errors import ApiError, overloaded, store_away
 from service.state import envelope
 from service.state.cache import Cache, Entry
+from service.state.envelope import TOKEN_BYTES
 from service.state.link import StoreLink
 from service.state.metrics import StateMetrics
 from service.state.rounds import ROUND_COST, Rounds
@@ -46,19 +47,18 @@ class Engine(Generic[State, Request, Answer]):
     ) -> None:
         self._subject, self._link, self._store = subject, link, link.store
         self._max_streams = max_streams
-        self._streams = 0
+        self._streams = self._opening = 0  # stored, and being created by rounds under way
         self._cache: Cache[State] = Cache(cache_streams)
-        self._rounds = Rounds(self._run_round)
+        self._rounds = Rounds(self._run_round, at_once=2)
         self._write_numbers = itertools.count()
         self._unaudited: list[str] = []
         self._metrics = metrics.of(subject.name, self._cache, lambda: self._streams)
 
-    async def run(
+    def run(
         self, keys: Sequence[str], requests: Sequence[Request]
-    ) -> list[tuple[Answer | ApiError, bool]]:
+    ) -> Awaitable[list[tuple[Answer | ApiError, bool]]]:
         """Each request's answer or refusal, and whether the store confirmed it (`durable`)."""
-        costs = [self._subject.cost(request) for request in requests]
-        return await self._rounds.submit(keys, requests, costs)
+        return self._rounds.submit(keys, requests, list(map(self._subject.cost, requests)))
 
     async def run_one(self, key: str, request: Request) -> tuple[Answer, bool]:
         """As `run`, but a refusal is raised."""
@@ -136,8 +136,9 @@ class Engine(Generic[State, Request, Answer]):
         for entry in entries:
             if entry.expires_at <= now:
                 entry.state, entry.unsaved = None, False
-        states, answers = self._compute(entries, operations)
+        states, answers, opened = self._compute(entries, operations)
         writes = self._writes(keys, entries, states, operations, expires_at)
+        self._opening += opened
         try:
             conflicts = await self._link.call(
                 self._store.commit, self._subject.name, writes, self._subject.expiry_s
@@ -145,8 +146,10 @@ class Engine(Generic[State, Request, Answer]):
             durable = True
         except StoreAwayError:
             conflicts, durable = {}, False
+        finally:
+            self._opening -= opened
 
-        again = []
+        again, put = [], self._cache.put
         for i, (key, _, record) in enumerate(writes):
             entry, state = entries[i], states[i]
             if i in conflicts:
@@ -159,7 +162,7 @@ class Engine(Generic[State, Request, Answer]):
                 continue
             if durable:
                 if record:
-                    entry.stored_token, entry.unsaved = record[: envelope.TOKEN_BYTES], False
+                    entry.stored_token, entry.unsaved = record[:TOKEN_BYTES], False
             elif operations[i] is _DELETE:
                 answers[i] = store_away("deleting")
                 continue
@@ -170,9 +173,10 @@ class Engine(Generic[State, Request, Answer]):
                 entry.unsaved = True
             changed = state is not entry.state
             if changed:
-                self._streams += (entry.state is None) - (state is None)
+                if entry.state is None or state is None:
+                    self._streams += -1 if state is None else 1
                 entry.state, entry.expires_at = state, expires_at
-            self._cache.put(key, entry, changed)
+            put(key, entry, changed)
 
         results = [(answer, durable) for answer in answers]
         if again:
@@ -188,29 +192,32 @@ class Engine(Generic[State, Request, Answer]):
 
     def _compute(
         self, entries: list[Entry[State]], operations: list[Request | _Chore]
-    ) -> tuple[list[State | None], list[Answer | ApiError]]:
+    ) -> tuple[list[State | None], list[Answer | ApiError], int]:
+        """The new states, the answers, and the number of streams that they create."""
         states = [entry.state for entry in entries]
         answers: list[Answer | ApiError] = [None] * len(entries)  # type: ignore[list-item]
-        asked, requests = [], []
+        asked, requests, opened = [], [], 0
         for i, operation in enumerate(operations):
-            if not isinstance(operation, _Chore):
+            if type(operation) is not _Chore:
                 asked.append(i)
                 requests.append(operation)
             elif operation is _DELETE:
                 states[i] = None
         if asked:
-            room = self._max_streams - self._streams
-            applied = self._subject.apply([states[i] for i in asked], requests)
+            room = self._max_streams - self._streams - self._opening
+            applied = self._subject.apply([states[i] for i in asked], requests)  # type: ignore[arg-type]
             for i, state, answer in zip(asked, *applied, strict=True):
-                if states[i] is None and state is not None and (room := room - 1) < 0:
-                    answers[i] = ApiError(
-                        "too_many_streams",
-                        f"the limit of {self._max_streams} {self._subject.name} streams is "
-                        "reached; delete some, or raise --max-streams",
-                    )
-                else:
-                    states[i], answers[i] = state, answer
-        return states, answers
+                if states[i] is None and state is not None:
+                    if opened >= room:
+                        answers[i] = ApiError(
+                            "too_many_streams",
+                            f"the limit of {self._max_streams} {self._subject.name} streams is "
+                            "reached; delete some, or raise --max-streams",
+                        )
+                        continue
+                    opened += 1
+                states[i], answers[i] = state, answer
+        return states, answers, opened
 
     def _writes(
         self,
@@ -220,7 +227,7 @@ class Engine(Generic[State, Request, Answer]):
         operations: list[Request | _Chore],
         expires_at: float,
     ) -> list[Write]:
-        encode, version = self._subject.encode, self._subject.format_version
+        seal, version = envelope.seal, self._subject.format_version
         number = next(self._write_numbers).to_bytes(8)
         writes = []
         for key, entry, state, operation in zip(keys, entries, states, operations, strict=True):
@@ -228,9 +235,8 @@ class Engine(Generic[State, Request, Answer]):
             changed = state is not entry.state or operation is _DELETE
             record = b""
             if changed or entry.unsaved:
-                payload = b"" if state is None else encode(state)
                 until = expires_at if changed else entry.expires_at
-                record = envelope.seal(entry.lineage + number, version, until, payload)
+                record = seal(entry.lineage + number, version, until, state)
             writes.append((key, entry.stored_token, record))
         return writes
 
@@ -238,7 +244,7 @@ class Engine(Generic[State, Request, Answer]):
         """Memory wins over nothing and over its own past; otherwise the store wins."""
         self._metrics.conflicts.inc()
         if entry.state is not None and (not record or record.startswith(entry.lineage)):
-            entry.stored_token, entry.unsaved = record[: envelope.TOKEN_BYTES], True
+            entry.stored_token, entry.unsaved = record[:TOKEN_BYTES], True
             return entry
         if entry.unsaved:
             self._metrics.superseded.inc()
@@ -247,7 +253,7 @@ class Engine(Generic[State, Request, Answer]):
 
     def _open(self, key: str, record: bytes) -> Entry[State] | ApiError:
         """A damaged record opens as no state, so the stream's next write replaces it."""
-        entry: Entry[State] = Entry(stored_token=record[: envelope.TOKEN_BYTES])
+        entry: Entry[State] = Entry(stored_token=record[:TOKEN_BYTES])
         if not record:
             return entry
         try:

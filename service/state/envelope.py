@@ -1,4 +1,4 @@
-"""A stored record: token, checksum, format version and expiry, then the subject's payload.
+"""A stored record: token, checksum, format version and expiry, then the state as MessagePack.
 
 Every release keeps the first 26 bytes as they are, so that an old replica can tell a newer
 record, which it must leave alone, from a damaged one. A record with no payload is a tombstone.
@@ -7,12 +7,14 @@ record, which it must leave alone, from a damaged one. A record with no payload 
 import struct
 from typing import NamedTuple
 
+import msgspec
 from xxhash import xxh3_64_digest
 
 TOKEN_BYTES = 16
 _CHECKED_FROM = TOKEN_BYTES + 8
 _FIELDS = struct.Struct("<Hd")  # format version, expiry in Unix seconds
 HEADER_BYTES = _CHECKED_FROM + _FIELDS.size
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Contents(NamedTuple):
@@ -21,7 +23,9 @@ class Contents(NamedTuple):
     payload: bytes
 
 
-def seal(token: bytes, format_version: int, expires_at: float, payload: bytes) -> bytes:
+def seal(token: bytes, format_version: int, expires_at: float, state: object) -> bytes:
+    """`state` is anything that msgspec encodes, or None for a tombstone."""
+    payload = b"" if state is None else _encode(state)
     checked = _FIELDS.pack(format_version, expires_at) + payload
     return token + xxh3_64_digest(checked) + checked
 

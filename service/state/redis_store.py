@@ -7,6 +7,7 @@ cluster and one in all elsewhere. Each tag has a sorted set of its live keys, fo
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
+from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -35,7 +36,7 @@ _TIMEOUT_TICKS = 4
 _COMMIT = f"""
 local conflicts = {{}}
 for i, key in ipairs(KEYS) do
-  local expected, record = ARGV[2 * i], ARGV[2 * i + 1]
+  local expected, record = ARGV[1 + i], ARGV[1 + #KEYS + i]
   local head = redis.pcall('GETRANGE', key, 0, {HEADER_BYTES})
   local is_string = type(head) == 'string'
   if not is_string then head = 'wrong type' end
@@ -67,8 +68,14 @@ def index_key(space: str, tag: int) -> str:
     return f"slotcast:{space}:{{{tag}}}"
 
 
-def record_key(space: str, key: str) -> str:
-    return f"slotcast:{space}:{{{crc32(key.encode()) % TAGS}}}:{key}"
+def record_keys(space: str, keys: Iterable[str]) -> list[bytes]:
+    prefixes = _prefixes(space)
+    return [prefixes[crc32(key) % TAGS] + key for key in map(str.encode, keys)]
+
+
+@cache
+def _prefixes(space: str) -> list[bytes]:
+    return [f"{index_key(space, tag)}:".encode() for tag in range(TAGS)]
 
 
 class RedisStore:
@@ -108,21 +115,25 @@ class RedisStore:
         return await self._bounded(self._commit(space, writes, ttl_s), self._timeout_s)
 
     async def _commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
-        keys = [record_key(space, write[0]) for write in writes]
+        keys = record_keys(space, [write[0] for write in writes])
+        ttl_ms = max(1, round(ttl_s * 1000))
 
-        async def send(positions: Sequence[int]) -> dict[int, bytes]:
-            values = [value for position in positions for value in writes[position][1:]]
-            named = [keys[position] for position in positions]
-            conflicts = await self._script(_COMMIT, named, max(1, round(ttl_s * 1000)), *values)
-            return {positions[index]: record for index, record in conflicts}
+        async def send(keys: list[bytes], writes: Sequence[Write]) -> list[tuple[int, bytes]]:
+            _, tokens, records = zip(*writes, strict=True)
+            return await self._script(_COMMIT, keys, ttl_ms, *tokens, *records)  # type: ignore[no-any-return]
 
         if self._client is self._node:
-            return await send(range(len(keys)))
+            return dict(await send(keys, writes)) if writes else {}
         by_tag = defaultdict(list)
         for position, key in enumerate(keys):
-            by_tag[key.partition("}")[0]].append(position)
-        replies = await _all(send(positions) for positions in by_tag.values())
-        return {position: record for reply in replies for position, record in reply.items()}
+            by_tag[key.partition(b"}")[0]].append(position)
+        groups = list(by_tag.values())
+        replies = await _all(send([keys[i] for i in g], [writes[i] for i in g]) for g in groups)
+        return {
+            group[index]: record
+            for group, conflicts in zip(groups, replies, strict=True)
+            for index, record in conflicts
+        }
 
     async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
         # Each tag holds about its share of a page. If one may hold more, ask them all for more.
@@ -172,7 +183,9 @@ class RedisStore:
         await self._client.aclose()
         await self._node.aclose()
 
-    async def _script(self, script: str, keys: Sequence[str], *args: bytes | str | int) -> Any:
+    async def _script(
+        self, script: str, keys: Sequence[bytes | str], *args: bytes | str | int
+    ) -> Any:
         try:
             return await self._client.evalsha(self._shas[script], len(keys), *keys, *args)
         except NoScriptError:  # scripts vanish on a restart; EVAL loads this one where it is needed

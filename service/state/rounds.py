@@ -4,114 +4,153 @@ import asyncio
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from service.errors import ApiError, overloaded
 
 Operation = TypeVar("Operation")
 Result = TypeVar("Result")
 
-ROUND_COST = 512
-QUEUED_ROUNDS = 16
-_LONG_JOB_COST = 64 * ROUND_COST  # only binned or packed input can ask for this much
+ROUND_COST = 256  # small enough that most of a round's data stays in a core's cache
+QUEUED_ROUNDS = 32
+_QUEUE_COST = QUEUED_ROUNDS * ROUND_COST
+_COSTLY = 64
+_OVERLAP_COST = 64  # less than this is not worth a round of its own while another is under way
+_LONG_JOB_COST = 128 * ROUND_COST  # only binned or packed input can ask for this much
 _LONG_JOBS = 2
 
 
-@dataclass(slots=True)
-class _Job(Generic[Operation]):
+class _Job(Struct, Generic[Operation]):
     keys: Sequence[str]
     operations: Sequence[Operation]
     costs: Sequence[int]
-    waiting: list[int]
+    waiting: Sequence[int]
+    waiting_cost: int
+    turn_cost: int  # its place in the queue
+    long: bool
     results: list[Any]
-    done: asyncio.Future[None]
+    done: asyncio.Future[list[Any]]
+
+
+class _Round(Struct, Generic[Operation]):
+    keys: list[str] = []
+    operations: list[Operation] = []
+    jobs: list[tuple[_Job[Operation], list[int]]] = []  # each with the indexes taken from it
 
 
 class Rounds(Generic[Operation, Result]):
-    """Runs one round at a time, as soon as there is work; no timer waits for a round to fill.
+    """Runs a round as soon as there is work; no timer waits for one to fill.
 
-    A job that does not fit goes to the back of the queue with what is left of it, so a long
-    one delays the others by a round at a time. A job's operations on one key keep their order.
+    Up to `at_once` rounds overlap, so that one is computed while another waits for the store.
+    They never share a key. A job that does not fit goes to the back of the queue with what is
+    left of it, so a long one delays the others by a round at a time. A job's operations on one
+    key keep their order.
     """
 
-    def __init__(self, run: Callable[[list[str], list[Operation]], Awaitable[list[Result]]]):
-        self._run = run
+    def __init__(
+        self,
+        run: Callable[[list[str], list[Operation]], Awaitable[list[Result]]],
+        at_once: int = 1,
+    ) -> None:
+        self._run, self._at_once = run, at_once
         self._queue: deque[_Job[Operation]] = deque()
-        self._queued_cost = self._long_jobs = 0
-        self._worker: asyncio.Task[None] | None = None
+        self._admitted_cost = self._waiting_cost = self._long_jobs = 0
+        self._busy_keys: set[str] = set()
+        self._workers: set[asyncio.Task[None] | None] = set()
+        self._loop: asyncio.AbstractEventLoop  # kept while there is work: asking is a system call
 
-    async def submit(
+    def submit(
         self, keys: Sequence[str], operations: Sequence[Operation], costs: Sequence[int]
-    ) -> list[Result]:
+    ) -> asyncio.Future[list[Result]]:
         """The operations' results, in order. Raises `overloaded` before any has begun."""
-        if not keys:
-            return []
-        cost = sum(costs)
-        turn_cost, long = min(cost, ROUND_COST), cost > _LONG_JOB_COST
+        self._loop = loop = self._loop if self._workers else asyncio.get_running_loop()
+        done: asyncio.Future[list[Result]] = loop.create_future()
+        cost, count = sum(costs), len(keys)
+        if not count:
+            done.set_result([])
+            return done
+        turn_cost, long = cost if cost < ROUND_COST else ROUND_COST, cost > _LONG_JOB_COST
         # Costly jobs may fill only half the queue, so that they never shut out ordinary ones.
-        room = QUEUED_ROUNDS * ROUND_COST // (1 if cost < ROUND_COST // 8 else 2)
-        if self._queued_cost + turn_cost > room or self._long_jobs + long > _LONG_JOBS:
+        room = _QUEUE_COST if cost < _COSTLY else _QUEUE_COST // 2
+        if self._admitted_cost + turn_cost > room or self._long_jobs + long > _LONG_JOBS:
             raise overloaded()
-        loop = asyncio.get_running_loop()
-        count = len(keys)
-        job = _Job(
-            keys, operations, costs, list(range(count)), [None] * count, loop.create_future()
+        results = [None] * count
+        self._queue.append(
+            _Job(keys, operations, costs, range(count), cost, turn_cost, long, results, done)
         )
-        self._queue.append(job)
-        if self._worker is None:
-            self._worker = loop.create_task(self._work())
-        self._queued_cost += turn_cost
+        self._waiting_cost += cost
+        self._admitted_cost += turn_cost
         self._long_jobs += long
-        try:
-            await job.done
-        finally:
-            self._queued_cost -= turn_cost
-            self._long_jobs -= long
-        return job.results
+        workers = len(self._workers)
+        if not workers or (workers < self._at_once and self._waiting_cost >= _OVERLAP_COST):
+            self._workers.add(loop.create_task(self._work()))
+        return done
 
     async def _work(self) -> None:
-        while self._queue:
-            await self._run_round()
+        while await self._run_round():  # noqa: ASYNC110
             await asyncio.sleep(0)  # send the answers, and let new requests in
-        self._worker = None
+        self._workers.discard(asyncio.current_task())
 
-    async def _run_round(self) -> None:
-        jobs, taken = self._take()
+    async def _run_round(self) -> bool:
+        """False if there was nothing to run."""
+        taken = self._take()
+        if not taken.keys:
+            return False
         try:
-            results = await self._run(list(taken), [job.operations[i] for job, i in taken.values()])
+            results = iter(await self._run(taken.keys, taken.operations))
         except Exception as error:  # a bug must not leave requests hanging
-            for job in jobs:
-                if not job.done.done():
+            for job, _ in taken.jobs:
+                self._waiting_cost -= job.waiting_cost
+                if self._release(job):
                     job.done.set_exception(error)
-            return
-        for (job, index), result in zip(taken.values(), results, strict=True):
-            job.results[index] = result
-        for job in jobs:
+            return True
+        finally:
+            self._busy_keys.difference_update(taken.keys)
+        for job, indexes in taken.jobs:
+            for index in indexes:
+                job.results[index] = next(results)
             if job.waiting:
                 self._queue.append(job)
-            elif not job.done.done():
-                job.done.set_result(None)
+            elif self._release(job):
+                job.done.set_result(job.results)
+        return True
 
-    def _take(self) -> tuple[list[_Job[Operation]], dict[str, tuple[_Job[Operation], int]]]:
-        jobs = []
-        taken: dict[str, tuple[_Job[Operation], int]] = {}
-        room = ROUND_COST
-        while self._queue and room > 0:
-            job = self._queue.popleft()
-            jobs.append(job)
-            left = []
-            for place, index in enumerate(job.waiting):
-                if room <= 0:
-                    left += job.waiting[place:]
-                    break
-                if job.keys[index] in taken:
+    def _release(self, job: _Job[Operation]) -> bool:
+        """Give up the job's place. False if nobody waits for it any more."""
+        self._admitted_cost -= job.turn_cost
+        self._long_jobs -= job.long
+        return not job.done.cancelled()
+
+    def _take(self) -> _Round[Operation]:
+        taken: _Round[Operation] = _Round()
+        queue, busy, room, blocked = self._queue, self._busy_keys, ROUND_COST, []
+        if busy and self._waiting_cost < _OVERLAP_COST:
+            return taken
+        # A job is split only if it is the first of its round.
+        while queue and (queue[0].waiting_cost <= room or not taken.keys):
+            job = queue.popleft()
+            keys, costs, indexes, left, had_room = job.keys, job.costs, [], [], room
+            for index in job.waiting:
+                key = keys[index]
+                if room <= 0 or key in busy:
                     left.append(index)
                 else:
-                    taken[job.keys[index]] = job, index
-                    room -= job.costs[index]
+                    busy.add(key)
+                    indexes.append(index)
+                    taken.keys.append(key)
+                    taken.operations.append(job.operations[index])
+                    room -= costs[index]
             job.waiting = left
-        return jobs, taken
+            job.waiting_cost -= had_room - room
+            if indexes:
+                taken.jobs.append((job, indexes))
+            else:
+                blocked.append(job)
+        queue.extendleft(reversed(blocked))
+        self._waiting_cost -= ROUND_COST - room
+        return taken
 
 
 class Batcher(Generic[Operation, Result]):

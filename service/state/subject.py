@@ -12,14 +12,11 @@ Answer_co = TypeVar("Answer_co", covariant=True)
 
 class Subject(Protocol[State, Request_contra, Answer_co]):
     name: str  # its space in the store, and its `kind` label in the metrics
-    format_version: int  # raise it when `encode` changes, and keep decoding the old ones
+    format_version: int  # raise it when State changes, and keep decoding the old ones
     expiry_s: float  # a state is forgotten this long after it last changed
 
-    def encode(self, state: State) -> bytes:
-        """Never empty, and never a pickle."""
-
     def decode(self, payload: bytes, format_version: int) -> State:
-        """Raises ValueError for a payload that it cannot read."""
+        """From the state's MessagePack. Raises ValueError for a payload that it cannot read."""
 
     def cost(self, request: Request_contra) -> int:
         """The work in this request, with an ordinary one as 1. It bounds a round's length."""

@@ -74,9 +74,6 @@ class Cells:
     def __init__(self, expiry_s: float) -> None:
         self.expiry_s = expiry_s
 
-    def encode(self, state: Cell) -> bytes:
-        return msgspec.msgpack.encode(state)
-
     def decode(self, payload: bytes, format_version: int) -> Cell:
         cell = msgspec.msgpack.decode(payload, type=Cell)
         if len(cell.packed) % RECORD.itemsize:
@@ -120,9 +117,6 @@ class Ues:
     def __init__(self, expiry_s: float) -> None:
         self.expiry_s = expiry_s
         self._decoder = msgspec.msgpack.Decoder(Ue)
-
-    def encode(self, state: Ue) -> bytes:
-        return msgspec.msgpack.encode(state)
 
     def decode(self, payload: bytes, format_version: int) -> Ue:
         return self._decoder.decode(payload)

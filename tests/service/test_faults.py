@@ -5,8 +5,7 @@ import pytest
 
 from benchmarks import chaos
 from benchmarks.faults import FAULTS
-from service.state.redis_store import record_key
-from tests.support.cells import assert_same_forecast, post, update
+from tests.support.cells import assert_same_forecast, post, redis_key, update
 from tests.support.processes import Service, wait_until
 
 
@@ -73,7 +72,7 @@ def test_it_starts_without_redis_and_catches_up(start, redis):
     replica = start(Service(redis_url=redis.url))
     assert not post(replica, "a", update(0, 100))["durable"]
     redis.start()
-    wait_until(lambda: redis.client.exists(record_key("cell", "a")))
+    wait_until(lambda: redis.client.exists(redis_key("a")))
 
 
 def test_a_damaged_snapshot_affects_only_its_cell(start, redis):
@@ -81,10 +80,10 @@ def test_a_damaged_snapshot_affects_only_its_cell(start, redis):
     for name in ("flipped", "cut", "retyped", "whole"):
         post(replica, name, update(0, 6000))
     replica.stop()
-    redis.client.setrange(record_key("cell", "flipped"), 900, b"\xff\x00\xff")
-    redis.client.set(record_key("cell", "cut"), b"short")
-    redis.client.delete(record_key("cell", "retyped"))
-    redis.client.lpush(record_key("cell", "retyped"), "x")
+    redis.client.setrange(redis_key("flipped"), 900, b"\xff\x00\xff")
+    redis.client.set(redis_key("cut"), b"short")
+    redis.client.delete(redis_key("retyped"))
+    redis.client.lpush(redis_key("retyped"), "x")
     replica.start()
     answers = [
         post(replica, name, update(6000, 6100)) for name in ("flipped", "cut", "retyped", "whole")

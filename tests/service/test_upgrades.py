@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from service.state.envelope import seal
-from service.state.redis_store import record_key
-from tests.support.cells import assert_same_forecast, post, update
+from tests.support.cells import assert_same_forecast, post, redis_key, update
 from tests.support.processes import Service
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -55,15 +54,15 @@ def test_under_new_weights_a_cell_keeps_its_position_and_warms_again(start, old_
 
 def test_a_newer_format_is_never_overwritten(start, redis):
     record = seal(b"t" * 16, 99, 1e10, b"from a later release")
-    redis.client.set(record_key("cell", "a"), record)
+    redis.client.set(redis_key("a"), record)
     service = start(Service(redis_url=redis.url))
     reset = service.post("/cells/a/slots", json=update(0, 100, reset=True))
     for response in (reset, service.get("/cells/a"), service.delete("/cells/a")):
         assert (response.status_code, response.json()["error"]["code"]) == (503, "newer_snapshot")
-    assert redis.client.get(record_key("cell", "a")) == record
+    assert redis.client.get(redis_key("a")) == record
 
 
 def test_a_snapshot_is_under_2_kb(start, redis):
     service = start(Service(redis_url=redis.url))
     post(service, "a", update(0, 6013, coverage=0.9, barring={"pass_probability": 0.5}))
-    assert 1000 < redis.client.strlen(record_key("cell", "a")) < 2000
+    assert 1000 < redis.client.strlen(redis_key("a")) < 2000

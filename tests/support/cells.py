@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from models.rach.streams import simulate
+from service.state.redis_store import record_keys
 
 
 @cache
@@ -19,6 +20,10 @@ def update(start, end, cell=0, **fields):
     succeeded, collided = storm_counts()[cell].take(range(start, end), axis=1, mode="wrap").tolist()
     body = {"start_slot": start, "preambles": 54, "succeeded": succeeded, "collided": collided}
     return body | fields
+
+
+def redis_key(cell_id):
+    return record_keys("cell", [cell_id])[0]
 
 
 def post(service, cell_id, body):

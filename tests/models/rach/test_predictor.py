@@ -61,7 +61,7 @@ def test_any_forecast_is_in_range(predictor, preambles, busy, clash, horizon, re
     assert (counts[:, 0] + counts[:, 1] <= preambles).all()
     assert ((lower >= 0) & (lower <= counts) & (counts <= upper) & (upper <= preambles)).all()
     assert 0 <= forecast.probability(horizon) <= forecast.probability(400) <= 1
-    assert forecast.probability(horizon) < 0.5 or forecast.starts_in_slots(0) < horizon
+    assert forecast.probability(horizon) < 0.5 or forecast.starts_in_slots([0])[0] < horizon
 
 
 def test_intervals_are_beta_binomial_quantiles(predictor):

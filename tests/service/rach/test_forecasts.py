@@ -1,3 +1,4 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,24 @@ from models.rach.predictor import Predictor
 from models.rach.scenarios import tr_cell
 from models.rach.training import load_network
 from tests.support.cells import assert_same_forecast, post, post_bulk, storm_counts, update
+
+
+def bulk_as(media, service, updates):
+    """Answers to a bulk request in JSON, in MessagePack, or in that with its arrays packed."""
+    if media == "json":
+        return post_bulk(service, updates)
+    if media == "packed":
+        updates = [{k: bytes(v) if type(v) is list else v for k, v in u.items()} for u in updates]
+    headers = {"content-type": "application/msgpack"}
+    response = service.post(
+        "/slots", content=ormsgpack.packb({"updates": updates}), headers=headers
+    )
+    assert response.headers["content-type"] == "application/msgpack"
+    answers = ormsgpack.unpackb(response.content)["results"]
+    for forecast in (answer["forecast"] for answer in answers if media == "packed"):
+        for name in forecast.keys() - {"start_slot"}:
+            forecast[name] = np.frombuffer(forecast[name], "<f4")
+    return answers
 
 
 @pytest.mark.parametrize("slots", [7, 6500, 6713])
@@ -57,6 +76,29 @@ def test_company_in_a_round_changes_nothing(service, new_id):
         at_once = list(pool.map(lambda body: post(service, new_id(), body), bodies))
     for answer, expected in zip(in_bulk + at_once, alone * 2, strict=True):
         assert_same_forecast(answer, expected)
+
+
+@pytest.mark.parametrize("media", ["json", "msgpack", "packed"])
+def test_any_mix_of_options_is_answered_as_each_would_be_alone(service, new_id, media):
+    rng = random.Random(media)
+    bodies = [
+        update(
+            5900,
+            rng.randint(5901, 6700),
+            cell=rng.randrange(4),
+            horizon_slots=rng.choice([1, 20, 60, 61, 400]),
+            resolution_slots=rng.choice([1, 1, 20]),
+            coverage=rng.choice([None, 0.8]),
+            barring=rng.choice([None, {"pass_probability": 1, "delay_s": rng.uniform(0, 3)}]),
+        )
+        for _ in range(60)
+    ]
+    together = bulk_as(media, service, [body | {"cell_id": new_id()} for body in bodies])
+    for body, answer in zip(bodies, together, strict=True):
+        alone = post(service, new_id(), body)
+        assert_same_forecast(answer, alone)
+        assert answer.get("advice") == alone.get("advice")
+        assert answer["congestion"]["starts_in_slots"] == alone["congestion"]["starts_in_slots"]
 
 
 def test_a_storm_is_flagged_before_it_congests_and_not_before_it_begins(service, new_id):
@@ -137,20 +179,13 @@ def test_bins_are_sums_over_their_slots(service, new_id):
     assert np.mean(answer["forecast"]["occupied"]) == pytest.approx(5, abs=0.5)
 
 
-@pytest.mark.parametrize("packed", [False, True])
-def test_messagepack_is_answered_in_kind(service, new_id, packed):
-    body = update(6000, 6600)
-    expected = post(service, new_id(), body)
-    if packed:
-        body |= {name: bytes(body[name]) for name in ("succeeded", "collided")}
-    response = service.post(
-        "/slots",
-        content=ormsgpack.packb({"updates": [body | {"cell_id": new_id()}]}),
-        headers={"content-type": "application/msgpack"},
-    )
-    assert response.headers["content-type"] == "application/msgpack"
-    [answer] = ormsgpack.unpackb(response.content)["results"]
-    if packed:
-        for name in ("succeeded", "collided"):
-            answer["forecast"][name] = np.frombuffer(answer["forecast"][name], "<f4")
-    assert_same_forecast(answer, expected)
+def test_json_and_messagepack_carry_the_very_same_numbers(service, new_id):
+    full = {"start_slot": 0, "preambles": 64, "occupied": [64] * 3000, "coverage": 0.9}
+    for body in (update(6000, 6600), full):
+        as_json, *others = (
+            bulk_as(media, service, [body | {"cell_id": new_id()}])[0]["forecast"]
+            for media in ("json", "msgpack", "packed")
+        )
+        for name, values in as_json.items():
+            assert all(np.array_equal(np.float32(values), other[name]) for other in others)
+    assert max(as_json["occupied_upper"]) == 64

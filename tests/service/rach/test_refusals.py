@@ -49,7 +49,11 @@ def refusal(response):
         ({"horizon": 5}, 422, "horizon: unknown field"),
         ({"succeeded": [0] * 60001, "collided": [0] * 60001}, 413, "60,000"),
         ({"bin_slots": 20001}, 413, "60,000"),
-        ({"bin_slots": 10**30}, 413, "60,000"),
+        ({"bin_slots": 10**19}, 413, "60,000"),
+        ({"bin_slots": 10**30}, 422, "bin_slots"),
+        ({"succeeded": [9, 2**63, 7]}, 422, "succeeded[1]"),
+        ({"succeeded": [9] * 15 + [False], "collided": [1] * 16}, 422, "succeeded[15]"),
+        ({"succeeded": [9, [1], 7]}, 422, "succeeded[1]"),
     ],
 )
 def test_a_bad_value_is_named_and_changes_nothing(service, new_id, change, status, named):

@@ -2,7 +2,10 @@
 
 import asyncio
 import random
+from collections import defaultdict
+from itertools import chain
 
+import msgspec
 import pytest
 from prometheus_client import CollectorRegistry
 
@@ -19,10 +22,9 @@ class Journal:
     """Appends each number once, if it is past the last; answers with all it holds."""
 
     name, format_version, expiry_s = "journal", 1, 3600
-    encode = staticmethod(bytes)
 
     def decode(self, payload, format_version):
-        return tuple(payload)
+        return tuple(msgspec.msgpack.decode(payload))
 
     def cost(self, request):
         return 1
@@ -194,14 +196,65 @@ def test_a_long_job_shares_rounds_and_a_full_queue_sheds():
         rounds = Rounds(run)
         long = rounds.submit("abc", [1, 2, 3], [ROUND_COST] * 3)
         assert await asyncio.gather(long, rounds.submit("z", [9], [1])) == [[1, 2, 3], [9]]
-        assert seen == [["a"], ["z", "b"], ["c"]]
-        for rounds_each, admitted in ((1, QUEUED_ROUNDS // 2), (100, 2)):
-            flood = [rounds.submit([str(n)], [n], [rounds_each * ROUND_COST]) for n in range(20)]
-            *large, small = await asyncio.gather(
-                *flood, rounds.submit("z", [9], [1]), return_exceptions=True
-            )
-            assert large[:admitted] == [[n] for n in range(admitted)]
-            assert {each.code for each in large[admitted:]} == {"overloaded"}
-            assert small == [9]
+        assert seen == [["a"], ["z"], ["b"], ["c"]]
+        for rounds_each, admitted in ((1, QUEUED_ROUNDS // 2), (200, 2)):
+            costs = [rounds_each * ROUND_COST]
+            flood = [rounds.submit([str(n)], [n], costs) for n in range(admitted)]
+            with pytest.raises(ApiError, match="at capacity"):
+                rounds.submit(["one more"], [0], costs)
+            assert await rounds.submit("z", [9], [1]) == [9]
+            assert await asyncio.gather(*flood) == [[n] for n in range(admitted)]
 
     asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_overlapping_rounds_share_no_key_and_keep_a_jobs_order(seed):
+    rng = random.Random(seed)
+    running, most_at_once, done = [], 0, defaultdict(list)
+
+    async def run(keys, operations):
+        nonlocal most_at_once
+        running.append(keys)
+        assert len(set(chain(*running))) == sum(map(len, running))
+        most_at_once = max(most_at_once, len(running))
+        for _ in range(rng.randrange(6)):
+            await asyncio.sleep(0)
+        running.remove(keys)
+        if "bug" in keys:
+            raise RuntimeError
+        for key, (job, index) in zip(keys, operations, strict=True):
+            done[job, key].append(index)
+        return operations
+
+    async def client(rounds, name):
+        for job in range(20):
+            keys = [str(rng.randrange(400)) for _ in range(rng.choice([1, 30, 400]))]
+            operations = [((name, job), index) for index in range(len(keys))]
+            results = rounds.submit(keys, operations, rng.choices([1, 1, 9], k=len(keys)))
+            if rng.random() < 0.1:
+                results.cancel()
+            else:
+                assert await results == operations
+
+    async def scenario():
+        rounds = Rounds(run, at_once=2)
+        await asyncio.gather(*(client(rounds, name) for name in "abcd"))
+        for _ in range(QUEUED_ROUNDS):  # a failed job gives up its place
+            with pytest.raises(RuntimeError):
+                await rounds.submit(["bug", "next"], [None] * 2, [ROUND_COST] * 2)
+
+    asyncio.run(asyncio.wait_for(scenario(), 60))
+    assert most_at_once == 2
+    assert all(indexes == sorted(set(indexes)) for indexes in done.values())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_overlapping_rounds_together_keep_to_the_limit_on_streams(replica, seed):
+    engine, _ = replica(seed, max_streams=300)
+
+    async def scenario():
+        jobs = [engine.run([f"{job}-{n}" for n in range(200)], [1] * 200) for job in range(3)]
+        return [answer for answer, _ in chain(*await asyncio.gather(*jobs))]
+
+    assert asyncio.run(scenario()).count((1,)) == 300

@@ -5,14 +5,14 @@ import asyncio
 import pytest
 
 from service.state.envelope import seal
-from service.state.redis_store import RedisStore, record_key
+from service.state.redis_store import RedisStore, record_keys
 from service.state.sqlite_store import SqliteStore
 
 A, B = b"a" * 16, b"b" * 16
 
 
-def record(token, payload=b"state"):
-    return seal(token, 1, 0, payload)
+def record(token, state="state"):
+    return seal(token, 1, 0, state)
 
 
 @pytest.fixture(params=["sqlite", "redis", "cluster"])
@@ -48,17 +48,17 @@ def test_a_check_writes_nothing_and_spaces_are_apart(call):
 def test_pages_and_counts_leave_out_tombstones(call):
     keys = [f"{n:03}}}:{{" for n in range(50)]
     call("commit", [(key, b"", record(A)) for key in keys], 60)
-    call("commit", [(keys[1], A, record(B, b""))], 60)
+    call("commit", [(keys[1], A, record(B, None))], 60)
     assert call("page", "", 3) == [(keys[n], record(A)) for n in (0, 2, 3)]
     assert [key for key, _ in call("page", keys[46], 10)] == keys[47:]
     assert call("sweep") == 49
-    assert call("commit", [(keys[1], b"", record(A))], 60) == {0: record(B, b"")}
+    assert call("commit", [(keys[1], b"", record(A))], 60) == {0: record(B, None)}
     call("commit", [(keys[1], B, record(A))], 60)
     assert call("sweep") == 50
 
 
 def test_a_page_is_whole_when_its_keys_share_a_hash_tag(call):
-    keys = sorted(key for key in map(str, range(2000)) if "{0}" in record_key("", key))
+    keys = sorted(key for key in map(str, range(2000)) if b"{0}" in record_keys("", [key])[0])
     call("commit", [(key, b"", record(A)) for key in [*keys, *"uvwxyz"]], 60)
     assert [key for key, _ in call("page", "", 20)] == keys[:20]
 

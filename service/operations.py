@@ -44,6 +44,8 @@ def router(runtime: Runtime) -> APIRouter:
         responses={200: {"content": {"text/plain": {}}}},
     )
     async def metrics() -> Response:
+        for prepare in runtime.before_scrape:
+            await prepare()
         return Response(generate_latest(runtime.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return routes

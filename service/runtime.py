@@ -43,6 +43,7 @@ class Runtime:
         self.link = StoreLink(_open_store(settings), self.registry)
         self.cards: dict[str, Card] = {}
         self.cell_deleters: list[Callable[[str], Awaitable[None]]] = []  # DELETE /cells/{cell_id}
+        self.before_scrape: list[Callable[[], Awaitable[None]]] = []
         self._state_metrics = StateMetrics(self.registry)
         self._engines: list[Engine[Any, Any, Any]] = []
 

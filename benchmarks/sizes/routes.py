@@ -1,201 +1,234 @@
-"""Every RACH route and command, timed on a small input and on one ten times the size.
+"""Each route's time as a client sees it, and what it makes other cells' updates wait."""
 
-python -m benchmarks.sizes
-"""
-
-import os
+import itertools
 import random
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from statistics import median
-from tempfile import TemporaryDirectory
 
-import numpy as np
 import orjson
-import polars as pl
 
+from benchmarks import devices_cost
+from benchmarks.cost import post_all
 from benchmarks.throughput import fill
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE
-from models.report import Table, show
-from tests.support.cells import storm_counts, update
-from tests.support.processes import SLOTCAST, Redis, Service, clean_environment
+from loadgen.devices import bodies
+from models.devices.history import CAPACITY
+from models.report import Table
+from tests.support.cells import update
+from tests.support.processes import Redis, Service
 
 JSON = {"content-type": "application/json"}
+NOW = devices_cost.START_S + CAPACITY * devices_cost.PERIOD_S
+_names = map(str, itertools.count())
 
 
-def milliseconds(call):
+def milliseconds(call, *arguments, **options):
     started = time.perf_counter()
-    call()
+    call(*arguments, **options).raise_for_status()
     return (time.perf_counter() - started) * 1000
 
 
-def post_ms(replicas, name, sizes, options=lambda cell: {}, repeats=9):
-    """Median time of a bulk request with one update of each size, sent to the replicas in turn."""
-    times = []
-    for tick in range(repeats):
-        updates = [
-            update(
-                tick * n,
-                (tick + 1) * n,
-                cell % 4,
-                cell_id=f"{name}-{len(sizes)}-{n}-{cell}",
-                **options(cell),
-            )
-            for cell, n in enumerate(sizes)
-        ]
-        body, replica = orjson.dumps({"updates": updates}), replicas[tick % len(replicas)]
-        times.append(
-            milliseconds(
-                lambda b=body, r=replica: r.post(
-                    "/slots", content=b, headers=JSON
-                ).raise_for_status()
-            )
-        )
-    return median(times)
+def post_ms(replicas, path, make_body):
+    """The median of nine requests, sent to the replicas in turn."""
+    return median(
+        milliseconds(replica.post, path, content=orjson.dumps(make_body(tick)), headers=JSON)
+        for tick, replica in zip(range(9), itertools.cycle(replicas))
+    )
 
 
-def updates(one, other):
+def get_ms(service, path, repeats=5):
+    return median(milliseconds(service.get, path) for _ in range(repeats))
+
+
+def rach_updates(one, other):
     rng = random.Random(0)
 
-    def mixed(cell):
+    def bulk(sizes, options=dict, replicas=(one,)):
+        name = next(_names)
+
+        def body(tick):
+            return {
+                "updates": [
+                    update(
+                        tick * n, (tick + 1) * n, cell % 4, cell_id=f"{name}-{cell}", **options()
+                    )
+                    for cell, n in enumerate(sizes)
+                ]
+            }
+
+        return post_ms(replicas, "/slots", body)
+
+    def mixed():
         return {"horizon_slots": rng.randint(1, 400)}
 
-    def in_full(cell):
+    def in_full():
         return {"coverage": 0.9, "barring": {"pass_probability": rng.choice([1, 0.5])}}
 
+    def binned():
+        return {"bin_slots": 100, "succeeded": [rng.uniform(0, 900)], "collided": [70.5]}
+
     return {
-        "one update: 6,000 slots, 60,000": lambda k: post_ms([one], "long", [6000 * k]),
-        "bulk: 200 updates, 2,000": lambda k: post_ms([one], "even", [100] * 200 * k),
-        "the same, mixed lengths and horizons": lambda k: post_ms(
-            [one], "mixed", rng.choices(range(1, 200), k=200 * k), mixed
+        "/slots: one update of 6,000 slots": lambda k: bulk([6000 * k]),
+        "/slots: 200 updates": lambda k: bulk([100] * 200 * k),
+        "/slots: 200, mixed lengths and horizons": lambda k: bulk(
+            rng.choices(range(1, 200), k=200 * k), mixed
         ),
-        "the same, with intervals and advice": lambda k: post_ms(
-            [one], "full", [100] * 200 * k, in_full
-        ),
-        "the same, each to the other replica": lambda k: post_ms(
-            [one, other], "moved", [100] * 200 * k
+        "/slots: 200, intervals and advice": lambda k: bulk([100] * 200 * k, in_full),
+        "/slots: 200, in bins": lambda k: bulk([100] * 200 * k, binned),
+        "/slots: 200, each time to the other replica": lambda k: bulk(
+            [100] * 200 * k, replicas=(one, other)
         ),
     }
 
 
-def reads(service):
-    filled = set()
+def rach_reads(service):
+    filled = cache(lambda k: fill(service, 10_000 * k))
 
-    def timed(path, repeats=5):
+    def read(path, repeats=5):
+        return lambda k: filled(k) or get_ms(service, path, repeats)
+
+    return {
+        "/metrics: 10,000 cells": read("/metrics"),
+        "/cells: a page of 1,000 of them": read("/cells?limit=1000&cursor=cell-5"),
+        "/cells/{id}: one of them": read("/cells/cell-7"),
+        "/live/cell: one of them": read("/live/cell?cell_id=cell-7"),
+        "/live/ranking: all of them": read("/live/ranking", repeats=1),
+    }
+
+
+def timing_advance(service):
+    rng = random.Random(0)
+
+    def sighting():
+        return {"ta_index": rng.randint(5, 30), "rsrp_dbm": rng.uniform(-110, -80)}
+
+    @cache
+    def cell_of(ues):
+        seen = [{"cell_id": f"ta-{ues}", "ue_id": str(n), **sighting()} for n in range(ues)]
+        post_all(service, [("/ta/observe", body) for body in seen], 64)
+        return f"ta-{ues}"
+
+    def of_a_ue(path, k, **fields):
+        ids = {"cell_id": cell_of(1000 * k), "ue_id": "7"}
+        return post_ms([service], path, lambda _: {**ids, "rsrp_dbm": -90, **fields})
+
+    return {
+        "/ta/predict: a history of 100": lambda k: post_ms(
+            [service],
+            "/ta/predict",
+            lambda _: {"rsrp_dbm": -90, "history": [sighting() for _ in range(100 * k)]},
+        ),
+        "/ta/predict: in a cell of 1,000 UEs": lambda k: of_a_ue("/ta/predict", k),
+        "/ta/observe: in that cell": lambda k: of_a_ue("/ta/observe", k, ta_index=12),
+        "DELETE /cells/{id}: that cell, with its TAs": lambda k: milliseconds(
+            service.delete, f"/cells/{cell_of(1000 * k)}"
+        ),
+    }
+
+
+def devices(service):
+    filled = cache(lambda k: devices_cost.fill(service, range(2000 * k)))
+
+    def uplinks(k):
+        def body(tick):
+            sent = (devices_cost.uplink(n, CAPACITY + 10 * k + tick) for n in range(200 * k))
+            return {"uplinks": [bodies.plain(*each) for each in sent]}
+
+        return filled(k) or post_ms([service], "/devices/uplinks", body)
+
+    def webhook(path, build, receptions):
         def measure(k):
-            if k not in filled:
-                filled.add(k)
-                fill(service, 10_000 * k)
-            return median(
-                milliseconds(lambda: service.get(path).raise_for_status()) for _ in range(repeats)
-            )
+            def body(tick):
+                event = build(*devices_cost.uplink(1999, CAPACITY + 100 * k + tick))
+                receptions(event).extend(receptions(event) * (10 * k - 1))
+                return event
+
+            return filled(k) or post_ms([service], path, body)
 
         return measure
 
+    def read(path):
+        return lambda k: filled(k) or get_ms(service, path)
+
     return {
-        "/metrics: 10,000 cells, 100,000": timed("/metrics"),
-        "a page of 1,000 of them": timed("/cells?limit=1000&cursor=cell-5"),
-        "ranking them for the live page": timed("/live/ranking", repeats=1),
+        "/devices/uplinks: 200": uplinks,
+        "/lorawan/chirpstack: heard by 10 gateways": webhook(
+            "/lorawan/chirpstack", bodies.chirpstack, lambda event: event["rxInfo"]
+        ),
+        "/lorawan/tts: heard by 10 gateways": webhook(
+            "/lorawan/tts", bodies.tts, lambda event: event["uplink_message"]["rx_metadata"]
+        ),
+        "/devices/{id}: one of 2,000 devices": read(f"/devices/{7:016x}?within_s=60&time={NOW}"),
+        "/devices: a page of 1,000 of them": read(f"/devices?limit=1000&within_s=60&time={NOW}"),
+        "/devices: the overdue ones": read(f"/devices?overdue=true&time={NOW}"),
+        "/lorawan/load: all of them": read(f"/lorawan/load?time={NOW}"),
+        "/lorawan/profiles: all of them": read("/lorawan/profiles"),
     }
+
+
+def repetition(service):
+    def select(k):
+        body = {"sinr_db": [random.uniform(-15, -5) for _ in range(24 * k)], "ce_mode": "B"}
+        return post_ms([service], "/repetition/select", lambda _: body)
+
+    return {"/repetition/select: 24 subcarriers": select}
 
 
 def slowest_update_ms(service, disturb):
     """What one cell's updates suffer while another client keeps the service busy."""
     with ThreadPoolExecutor(1) as pool:
         busy, times = pool.submit(disturb), []
-        while not busy.done():
+        while not (times and busy.done()):
             body = update(0, 100, reset=True, start_slot=len(times))
-            times.append(
-                milliseconds(lambda b=body: service.post("/cells/bystander/slots", json=b))
-            )
-        busy.result()
+            times.append(milliseconds(service.post, "/cells/bystander/slots", json=body))
+        busy.result().raise_for_status()
     return max(times)
 
 
-def command(*arguments):
-    """Seconds and peak megabytes."""
-    started = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": clean_environment()}
-    with subprocess.Popen([*SLOTCAST, "rach", *map(str, arguments)], **quiet) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - started, usage.ru_maxrss / 1000
-
-
-def commands(folder):
-    def csv(k):
-        slots = np.arange(100_000 * k)
-        succeeded, collided = storm_counts()[0].take(slots, axis=1, mode="wrap")
-        pl.DataFrame({"slot": slots, "succeeded": succeeded, "collided": collided}).write_csv(
-            f"{folder}/a.csv"
-        )
-        return "backtest", f"{folder}/a.csv", "--preambles", 54
-
-    cases = {
-        "simulate: 20 cells, 200": lambda k: (
-            "simulate",
-            "--cells",
-            20 * k,
-            "--out",
-            f"{folder}/{k}.npz",
+def stalls(one, other):
+    warm_ups = orjson.dumps({"updates": [update(0, 60000, cell_id=f"w{n}") for n in range(25)]})
+    disturbances = {
+        "25 warm-ups of 60,000 slots in one request": (
+            one,
+            lambda: one.post("/slots", content=warm_ups, headers=JSON),
         ),
-        "backtest of those": lambda k: ("backtest", f"{folder}/{k}.npz"),
-        "backtest of one cell's CSV: 100,000 rows, a million": csv,
+        "/metrics of 100,000 cells": (one, lambda: one.get("/metrics")),
+        "ranking 100,000 cells": (other, lambda: other.get("/live/ranking")),
+        "the first /openapi.json": (other, lambda: other.get("/openapi.json")),
     }
-    rows = []
-    for name, arguments in cases.items():
-        (small_s, small_mb), (large_s, large_mb) = (command(*arguments(k)) for k in (1, 10))
-        rows.append(
-            {
-                "case": name,
-                "small_s": small_s,
-                "large_s": large_s,
-                "small_mb": small_mb,
-                "large_mb": large_mb,
-            }
-        )
-    return rows
+    rows = [
+        {"during": name, "slowest_update_ms": slowest_update_ms(*case)}
+        for name, case in disturbances.items()
+    ]
+    return Table("stalls", "Another cell's updates", rows)
 
 
-def main():
-    with Redis("--appendonly", "no", prefix=DRIVER_CORE) as redis, TemporaryDirectory() as folder:
+def fixed(service):
+    """Start-up, and the routes that take no input."""
+    starts = []
+    for _ in range(5):
+        service.stop()
+        starts.append(milliseconds(lambda: service.start().get("/readyz")))
+    paths = ("/", "/healthz", "/readyz", "/models", "/docs", "/openapi.json")
+    row = {"start-up": median(starts)} | {path: get_ms(service, path) for path in paths}
+    return Table("fixed", "Milliseconds", [row])
+
+
+def tables(only):
+    with Redis("--appendonly", "no", prefix=DRIVER_CORE) as redis:
         replicas = [Service(SERVER_CORE, redis_url=redis.url) for _ in range(2)]
         with replicas[0] as one, replicas[1] as other:
-            cases = updates(one, other) | reads(one)
+            cases = rach_updates(one, other) | rach_reads(one) | timing_advance(one)
+            cases |= devices(one) | repetition(one)
+            cases = {name: measure for name, measure in cases.items() if only in name}
             small, large = ([measure(k) for measure in cases.values()] for k in (1, 10))
-            routes = [
-                {"case": c, "small_ms": s, "large_ms": b}
-                for c, s, b in zip(cases, small, large, strict=True)
+            rows = [
+                {"case": name, "small_ms": small_ms, "large_ms": large_ms}
+                for name, small_ms, large_ms in zip(cases, small, large, strict=True)
             ]
-            warm_ups = orjson.dumps(
-                {"updates": [update(0, 60000, cell_id=f"w{n}") for n in range(25)]}
-            )
-            disturbances = {
-                "25 warm-ups of 60,000 slots in one request": (
-                    one,
-                    lambda: one.post("/slots", content=warm_ups, headers=JSON),
-                ),
-                "/metrics of 100,000 cells": (one, lambda: one.get("/metrics")),
-                "ranking 100,000 cells": (other, lambda: other.get("/live/ranking")),
-            }
-            stalls = [
-                {"during": name, "slowest_update_ms": slowest_update_ms(*case)}
-                for name, case in disturbances.items()
+            return [
+                Table("routes", "Routes", rows),
+                *([] if only else [stalls(one, other), fixed(one)]),
             ]
-            starts = []
-            for _ in range(5):
-                one.stop()
-                starts.append(milliseconds(lambda: one.start().get("/readyz")))
-        show(
-            [
-                Table("routes", "Routes", routes),
-                Table("stalls", "Another cell's updates", stalls),
-                Table("start", "Start-up", [{"ready_after_ms": median(starts)}]),
-                Table("commands", "Commands", commands(folder)),
-            ]
-        )
-
-
-if __name__ == "__main__":
-    main()

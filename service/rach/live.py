@@ -3,7 +3,6 @@
 import asyncio
 import heapq
 import time
-from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
@@ -70,15 +69,15 @@ class _Ranker:
         try:
             while cursor is not None:
                 page, cursor = await self._engine.page(cursor, _SCAN_PAGE)
-                self._add(ranking, page)
+                self._add(ranking, dict(page))
                 await asyncio.sleep(0)
         except ApiError:
             ranking = Ranking(store="away")
-            self._add(ranking, self._engine.written_here())
+            async for cells in self._engine.written_here():
+                self._add(ranking, cells)
         return ranking
 
-    def _add(self, ranking: Ranking, found: Iterable[tuple[str, bytes]]) -> None:
-        cells = dict(found)
+    def _add(self, ranking: Ranking, cells: dict[str, bytes]) -> None:
         statuses, probabilities = self._cells.summarise(cells.values())
         rows = list(zip(statuses, probabilities.tolist(), cells, strict=True))
         ranking.total += len(rows)

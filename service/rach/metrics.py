@@ -1,9 +1,11 @@
 """What Prometheus sees of the cells."""
 
-import heapq
+from collections import Counter
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
@@ -22,7 +24,26 @@ class RachMetrics:
         self._applied = self._replayed = self._refused = self._not_durable = 0
         self._gaps = self._gap_slots = self._flags = self._scored = 0
         self._model_error = self._persistence_error = 0.0
+        self._statuses: Counter[str] = Counter()
+        self._flagged = 0
+        self._riskiest: list[tuple[str, float]] = []
         AtScrape(self._collect, registry)
+
+    async def survey(self) -> None:
+        """Before a scrape: go over the cells, while updates carry on."""
+        statuses = Counter({"warming": 0, "ready": 0, "stale": 0})
+        cell_ids: list[str] = []
+        parts = [np.empty(0)]
+        async for cells in self._engine.written_here():
+            found, probabilities = self._cells.summarise(cells.values())
+            statuses.update(found)
+            live = [status != "stale" for status in found]
+            cell_ids += compress(cells, live)
+            parts.append(probabilities.compress(live))
+        risks = np.concatenate(parts)
+        self._statuses, self._flagged = statuses, int((risks >= FLAG_PROBABILITY).sum())
+        riskiest = np.argsort(-risks)[:RISKIEST_CELLS].tolist()
+        self._riskiest = [(cell_ids[row], risks[row]) for row in riskiest]
 
     def count(self, reply: Reply | ApiError, body: dict[str, Any]) -> None:
         """An update's reply or refusal, with the answer that it got."""
@@ -70,29 +91,22 @@ class RachMetrics:
             [("model", self._model_error), ("persistence", self._persistence_error)],
         )
 
-        written = dict(self._engine.written_here())
-        statuses, probabilities = self._cells.summarise(written.values())
-        risks = [
-            (risk, cell_id)
-            for risk, cell_id, status in zip(probabilities.tolist(), written, statuses, strict=True)
-            if status != "stale"
-        ]
         yield labelled(
             GaugeMetricFamily,
             "rach_cells",
             "Cells that this replica wrote last.",
             ["status"],
-            ((status, statuses.count(status)) for status in ("warming", "ready", "stale")),
+            self._statuses.items(),
         )
         yield GaugeMetricFamily(
             "slotcast_rach_flagged_cells",
             "Live cells whose congestion flag is on.",
-            sum(risk >= FLAG_PROBABILITY for risk, _ in risks),
+            self._flagged,
         )
         yield labelled(
             GaugeMetricFamily,
             "rach_congestion_probability",
             f"Of the {RISKIEST_CELLS} riskiest live cells.",
             ["cell_id"],
-            ((cell_id, risk) for risk, cell_id in heapq.nlargest(RISKIEST_CELLS, risks)),
+            self._riskiest,
         )

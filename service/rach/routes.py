@@ -39,6 +39,7 @@ def router(runtime: Runtime) -> APIRouter:
     engine = runtime.engine(cells)
     metrics = RachMetrics(cells, engine, runtime.registry)
     runtime.cell_deleters.append(engine.delete)
+    runtime.before_scrape.append(metrics.survey)
     validate = CellUpdate.__pydantic_validator__.validate_python
     routes = APIRouter(tags=["RACH forecast"])
 

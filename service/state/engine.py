@@ -4,10 +4,11 @@ The store is the truth. Each answer is computed from memory and then confirmed b
 commit; if the store holds another token, its record is adopted and the answer computed again.
 """
 
+import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Generic, TypeVar
 
 from service.errors import ApiError, overloaded, store_away
@@ -26,6 +27,8 @@ Answer = TypeVar("Answer")
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 16
+_AUDITED_AT_ONCE = 512
+_WALKED_AT_ONCE = 4096
 
 
 class _Chore:
@@ -69,11 +72,11 @@ class Engine(Generic[State, Request, Answer]):
             raise store_away("looking it up") if answer.status == 404 and not durable else answer
         return answer, durable
 
-    async def delete(self, key: str) -> None:
-        """Forget a stream on every replica."""
-        [(refusal, _)] = await self._rounds.submit([key], [_DELETE], [1])
-        if isinstance(refusal, ApiError):
-            raise refusal
+    async def delete(self, *keys: str) -> None:
+        """Forget streams on every replica."""
+        for refusal, _ in await self._rounds.submit(keys, [_DELETE] * len(keys), [1] * len(keys)):
+            if isinstance(refusal, ApiError):
+                raise refusal
 
     async def page(self, after: str, limit: int) -> tuple[list[tuple[str, State]], str | None]:
         """Stored streams of all replicas in key order, and the cursor of the next page."""
@@ -81,18 +84,22 @@ class Engine(Generic[State, Request, Answer]):
             records = await self._link.call(self._store.page, self._subject.name, after, limit + 1)
         except StoreAwayError:
             raise store_away("listing") from None
-        now = time.time()
-        opened = ((key, self._open(key, record)) for key, record in records[:limit])
-        states = [
-            (key, entry.state)
-            for key, entry in opened
-            if isinstance(entry, Entry) and entry.state is not None and entry.expires_at > now
-        ]
+        now, states = time.time(), []
+        for key, record in records[:limit]:
+            try:
+                state, expires_at = self._open(key, record)
+            except ApiError:
+                continue
+            if state is not None and expires_at > now:
+                states.append((key, state))
         return states, records[limit - 1][0] if len(records) > limit else None
 
-    def written_here(self) -> Iterator[tuple[str, State]]:
-        """For metrics: the cached streams that this replica was the last to write."""
-        return self._cache.written_here(time.time())
+    async def written_here(self) -> AsyncIterator[dict[str, State]]:
+        """The cached streams that this replica was the last to write, a turn of the loop apart."""
+        keys = self._cache.keys()
+        for start in range(0, len(keys), _WALKED_AT_ONCE):
+            yield self._cache.written_here(keys[start : start + _WALKED_AT_ONCE], time.time())
+            await asyncio.sleep(0)
 
     async def write_back(self) -> None:
         """Save what changed while the store was away."""
@@ -104,9 +111,9 @@ class Engine(Generic[State, Request, Answer]):
     async def tidy(self) -> None:
         """Expire and count stored streams, and check a slice of the cache against the store."""
         self._streams = await self._link.call(self._store.sweep, self._subject.name)
-        self._unaudited = self._unaudited or list(self._cache.entries)
-        keys = self._unaudited[-ROUND_COST:]
-        del self._unaudited[-ROUND_COST:]
+        self._unaudited = self._unaudited or self._cache.keys()
+        keys = self._unaudited[-_AUDITED_AT_ONCE:]
+        del self._unaudited[-_AUDITED_AT_ONCE:]
         await self._sync(keys)
 
     async def _sync(self, keys: list[str]) -> None:
@@ -249,22 +256,23 @@ class Engine(Generic[State, Request, Answer]):
         if entry.unsaved:
             self._metrics.superseded.inc()
         self._cache.drop(key)
-        return self._open(key, record)
-
-    def _open(self, key: str, record: bytes) -> Entry[State] | ApiError:
-        """A damaged record opens as no state, so the stream's next write replaces it."""
-        entry: Entry[State] = Entry(stored_token=record[:TOKEN_BYTES])
-        if not record:
-            return entry
         try:
-            version, entry.expires_at, payload = envelope.unseal(record)
+            return Entry(*self._open(key, record), stored_token=record[:TOKEN_BYTES])
+        except ApiError as error:
+            return error
+
+    def _open(self, key: str, record: bytes) -> tuple[State | None, float]:
+        """A state and its expiry. A damaged record holds none, so the next write replaces it."""
+        if not record:
+            return None, 0
+        try:
+            version, expires_at, payload = envelope.unseal(record)
             if version > self._subject.format_version:
                 message = f"a newer release stored this {self._subject.name}; upgrade this replica"
-                return ApiError("newer_snapshot", message)
-            if payload:
-                entry.state = self._subject.decode(payload, version)
+                raise ApiError("newer_snapshot", message)
+            return self._subject.decode(payload, version) if payload else None, expires_at
         except ValueError as error:
             self._metrics.damaged.inc()
             details = {"kind": self._subject.name, "id": key, "cause": str(error)}
             log.error("damaged snapshot ignored", extra=details)
-        return entry
+            return None, 0

@@ -5,7 +5,6 @@ record, which it must leave alone, from a damaged one. A record with no payload 
 """
 
 import struct
-from typing import NamedTuple
 
 import msgspec
 from xxhash import xxh3_64_digest
@@ -17,12 +16,6 @@ HEADER_BYTES = _CHECKED_FROM + _FIELDS.size
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class Contents(NamedTuple):
-    format_version: int
-    expires_at: float
-    payload: bytes
-
-
 def seal(token: bytes, format_version: int, expires_at: float, state: object) -> bytes:
     """`state` is anything that msgspec encodes, or None for a tombstone."""
     payload = b"" if state is None else _encode(state)
@@ -30,10 +23,10 @@ def seal(token: bytes, format_version: int, expires_at: float, state: object) ->
     return token + xxh3_64_digest(checked) + checked
 
 
-def unseal(record: bytes) -> Contents:
-    """Raises ValueError if the record is damaged."""
+def unseal(record: bytes) -> tuple[int, float, bytes]:
+    """The format version, the expiry and the payload. Raises ValueError if it is damaged."""
     checked = record[_CHECKED_FROM:]
     if len(record) < HEADER_BYTES or record[TOKEN_BYTES:_CHECKED_FROM] != xxh3_64_digest(checked):
         raise ValueError("the checksum does not match")
     format_version, expires_at = _FIELDS.unpack_from(checked)
-    return Contents(format_version, expires_at, record[HEADER_BYTES:])
+    return format_version, expires_at, record[HEADER_BYTES:]

@@ -6,7 +6,7 @@ cluster and one in all elsewhere. Each tag has a sorted set of its live keys, fo
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
@@ -115,25 +115,29 @@ class RedisStore:
         return await self._bounded(self._commit(space, writes, ttl_s), self._timeout_s)
 
     async def _commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
-        keys = record_keys(space, [write[0] for write in writes])
+        ids, tokens, records = zip(*writes, strict=True)
         ttl_ms = max(1, round(ttl_s * 1000))
 
-        async def send(keys: list[bytes], writes: Sequence[Write]) -> list[tuple[int, bytes]]:
-            _, tokens, records = zip(*writes, strict=True)
-            return await self._script(_COMMIT, keys, ttl_ms, *tokens, *records)  # type: ignore[no-any-return]
+        def send(keys: Sequence[bytes], *values: Sequence[bytes]) -> Awaitable[Any]:
+            return self._script(_COMMIT, keys, ttl_ms, *chain(*values))
 
+        replies = await self._by_node(send, record_keys(space, ids), tokens, records)
+        return {group[i]: record for group, conflicts in replies for i, record in conflicts}
+
+    async def _by_node(
+        self, send: Callable[..., Awaitable[T]], keys: Sequence[bytes], *values: Sequence[bytes]
+    ) -> list[tuple[Sequence[int], T]]:
+        """Send keys and their values, on a cluster tag by tag. A reply comes with its positions."""
         if self._client is self._node:
-            return dict(await send(keys, writes)) if writes else {}
+            return [(range(len(keys)), await send(keys, *values))]
         by_tag = defaultdict(list)
         for position, key in enumerate(keys):
             by_tag[key.partition(b"}")[0]].append(position)
-        groups = list(by_tag.values())
-        replies = await _all(send([keys[i] for i in g], [writes[i] for i in g]) for g in groups)
-        return {
-            group[index]: record
-            for group, conflicts in zip(groups, replies, strict=True)
-            for index, record in conflicts
-        }
+        replies = await _all(
+            send(*([column[i] for i in group] for column in (keys, *values)))
+            for group in by_tag.values()
+        )
+        return list(zip(by_tag.values(), replies, strict=True))
 
     async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
         # Each tag holds about its share of a page. If one may hold more, ask them all for more.
@@ -148,9 +152,14 @@ class RedisStore:
             ):
                 break
         keys = [key.decode() for key in ids]
-        # A check against "absent" fails for every key that exists, and returns its record.
-        found = await self.commit(space, [(key, b"", b"") for key in keys], 1)
-        return [(key, found.get(position, b"")) for position, key in enumerate(keys)]
+        if not keys:
+            return []
+        reading = self._by_node(self._client.mget, record_keys(space, keys))
+        replies = await self._bounded(reading, _PROBE_TIMEOUT_S)
+        found: dict[int, Any] = {
+            i: record for reply in replies for i, record in zip(*reply, strict=True)
+        }
+        return [(key, found[position] or b"") for position, key in enumerate(keys)]
 
     async def sweep(self, space: str) -> int:
         indexes = [index_key(space, tag) for tag in range(TAGS)]

@@ -23,7 +23,10 @@ class Store(Protocol):
     location: str  # safe to log
 
     async def commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
-        """Apply each write whose token matches. For the others: position -> current record."""
+        """Apply each write whose token matches. For the others: position -> current record.
+
+        There is at least one write.
+        """
 
     async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
         """The first `limit` keys past `after`, in order, without tombstones.

@@ -16,7 +16,7 @@ from service.timing_advance.subject import Cell, Cells, Learn, Note, Noted, Open
 
 # No id holds a control character, so keys are unambiguous and a cell's UEs sort together.
 _SEPARATOR = "\x1f"
-_ERASED_AT_ONCE = 128
+_ERASED_AT_ONCE = 256
 
 
 class Report(NamedTuple):
@@ -114,9 +114,7 @@ class Memory:
         cursor: str | None = prefix
         while cursor and cursor.startswith(prefix):
             page, cursor = await self._ues.page(cursor, _ERASED_AT_ONCE)
-            await asyncio.gather(
-                *(self._ues.delete(key) for key, _ in page if key.startswith(prefix))
-            )
+            await self._ues.delete(*(key for key, _ in page if key.startswith(prefix)))
         await self._cells.delete(cell_id)
 
 

@@ -180,9 +180,9 @@ def test_a_stream_is_counted_by_the_replica_that_wrote_it_last(replica):
         await first.run_one("a", 1)
         await second.run_one("a", 2)
         await first.tidy()
+        return [part for engine in (first, second) async for part in engine.written_here()]
 
-    asyncio.run(scenario())
-    assert (list(first.written_here()), list(second.written_here())) == ([], [("a", (1, 2))])
+    assert asyncio.run(scenario()) == [{}, {"a": (1, 2)}]
 
 
 def test_a_long_job_shares_rounds_and_a_full_queue_sheds():

@@ -127,7 +127,7 @@ def test_version_1_records_still_open():
     cell = Cells(1).decode(STORED_CELL, 1)
     assert (cell.generation, cell.records.tolist()) == (7, [(T0, 99, 12, 15, -9100)])
     assert struct.unpack_from("f", cell.relation) == (1,)
-    assert unseal(seal(bytes(16), 1, 0, cell)).payload == STORED_CELL
+    assert unseal(seal(bytes(16), 1, 0, cell))[2] == STORED_CELL
     for damaged in (STORED_CELL[:-1], b"\x92\x07\xc4\x01\x00"):
         with pytest.raises(ValueError, match=r"truncated|cut short"):
             Cells(1).decode(damaged, 1)

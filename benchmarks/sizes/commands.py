@@ -1,0 +1,86 @@
+"""Each command's time and peak memory."""
+
+import os
+import subprocess
+import time
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+from tqdm import tqdm
+
+from models.report import Table
+from tests.support.cells import storm_counts
+from tests.support.processes import SLOTCAST, clean_environment
+
+# {N} stands for N, then for ten times N. A case may read what one before it wrote.
+CASES = (
+    "rach simulate --cells {20} --out cells-{20}.npz",
+    "rach simulate --cells 1 --slots {20000} --out long-{20000}.npz",
+    "rach backtest cells-{20}.npz",
+    "rach backtest cells-{20}.npz --html report.html",
+    "rach backtest long-{20000}.npz",
+    "rach backtest rows-{100000}.csv --preambles 54",
+    "rach backtest cells-{20}.npz --study uncertainty",
+    "rach backtest --study control --cells {2} --slots 10000",
+    "rach train --cells 20 --steps {50}",
+    "ta simulate --ues {10000} --out ues-{10000}.npz",
+    "ta simulate --movement trajectories --ues {300} --steps 30 --out drive-{300}.csv",
+    "ta backtest ues-{10000}.npz",
+    "ta backtest drive-{300}.csv",
+    "ta train --from drive-{300}.csv --steps 50",
+    "devices simulate --devices {200} --out fleet-{200}.csv",
+    "devices simulate --devices 2 --frames {10000} --out pair-{10000}.csv",
+    "devices backtest fleet-{200}.csv",
+    "devices backtest pair-{10000}.csv",
+    "devices train --from fleet-{200}.csv --methods gru --steps 50",
+    "repetition simulate --channels {10000} --out channels-{10000}.npz",
+    "repetition backtest channels-{10000}.npz",
+    "repetition train --blocks {5000}",
+)
+
+
+def sized(case, scale):
+    parts = case.replace("}", "{").split("{")
+    parts[1::2] = [str(int(number) * scale) for number in parts[1::2]]
+    return "".join(parts)
+
+
+def write_rows(folder, rows):
+    slots = np.arange(rows)
+    succeeded, collided = storm_counts()[0].take(slots, axis=1, mode="wrap")
+    table = pl.DataFrame({"slot": slots, "succeeded": succeeded, "collided": collided})
+    table.write_csv(f"{folder}/rows-{rows}.csv")
+
+
+def run(command, folder):
+    """Seconds and peak megabytes."""
+    started = time.perf_counter()
+    with (
+        open(f"{folder}/log", "w+") as log,  # noqa: PTH123
+        subprocess.Popen(
+            [*SLOTCAST, *command.split()],
+            stdout=log,
+            stderr=log,
+            cwd=folder,
+            env=clean_environment(),
+        ) as process,
+    ):
+        _, status, usage = os.wait4(process.pid, 0)
+        log.seek(0)
+        assert status == 0, (command, log.read()[-500:])
+    return time.perf_counter() - started, usage.ru_maxrss / 1000
+
+
+def tables(only):
+    rows = []
+    with TemporaryDirectory() as folder:
+        for scale in (1, 10):
+            write_rows(folder, 100_000 * scale)
+        for case in tqdm([case for case in CASES if only in case], leave=False, disable=None):
+            (small_s, small_mb), (large_s, large_mb) = (
+                run(sized(case, k), folder) for k in (1, 10)
+            )
+            times = {"small_s": small_s, "large_s": large_s}
+            rows.append({"case": case, **times, "small_mb": small_mb, "large_mb": large_mb})
+    return [Table("commands", "Commands", rows)]

@@ -44,6 +44,7 @@ def invalid(problem: Mapping[str, Any]) -> ApiError:
         "extra_forbidden": "unknown field; remove it or check its spelling",
         "missing": "this field is required",
         "model_type": "should be an object",
+        "dict_type": "should be an object",
         "string_pattern_mismatch": "should be UTF-8 text, not empty, with no control characters",
     }.get(problem["type"], problem["msg"].removeprefix("Value error, "))
     names_its_fields = not field and problem["type"] in ("value_error", "too_large")

@@ -64,11 +64,14 @@ class Predictor:
         lengths = set(steps.tolist())
         fewest = min(lengths)
         for until in sorted(lengths - {0}):
-            rows = slice(None) if until == fewest else (steps >= until).nonzero()[0]
-            inputs = {"steps": sums[done:until, rows], "state": lstm[rows]}
-            [lstm[rows]] = self._encoder.run(None, inputs)
+            if until == fewest:
+                [lstm] = self._encoder.run(["next_state"], {"steps": sums[:until], "state": lstm})
+            else:
+                [rows] = (steps >= until).nonzero()
+                inputs = {"steps": sums[done:until, rows], "state": lstm[rows]}
+                [lstm[rows]] = self._encoder.run(["next_state"], inputs)
             done = until
-        leftover = sums[steps, np.arange(len(steps))]
+        leftover = sums[done] if done == fewest else sums[steps, np.arange(len(steps))]
         outputs = self._head.run(None, {"state": lstm, "leftover": leftover})
         return np.concatenate([lstm, leftover], axis=1), Forecast(fresh.preambles, *outputs)
 

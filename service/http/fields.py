@@ -1,8 +1,10 @@
 """Field types that every subject's schemas use."""
 
 import math
+from collections.abc import Container
 from contextlib import suppress
 from datetime import datetime
+from itertools import filterfalse
 from typing import Annotated, Any
 
 from fastapi import Query
@@ -59,16 +61,23 @@ Time = Annotated[
 ]
 
 
+STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def not_a_heap_of_fields(known: Container[str], data: Any) -> Any:
+    """Pydantic would build an error for each, which takes seconds for a large body."""
+    if type(data) is dict and len(data) > _MOST_FIELDS:
+        unknown = next(filterfalse(known.__contains__, data))
+        raise ValueError(f"{str(unknown)[:128]}: unknown field, one of many; remove them")
+    return data
+
+
 class StrictBody(BaseModel):
     """A request body: unknown fields, NaN, and booleans or strings for numbers are refused."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = STRICT
 
     @model_validator(mode="before")
     @classmethod
-    def _not_a_heap_of_fields(cls, data: Any) -> Any:
-        """Pydantic would build an error for each, which takes seconds for a large body."""
-        if type(data) is dict and len(data) > _MOST_FIELDS:
-            unknown = next(name for name in data if name not in cls.model_fields)
-            raise ValueError(f"{str(unknown)[:128]}: unknown field, one of many; remove them")
-        return data
+    def _few_fields(cls, data: Any) -> Any:
+        return not_a_heap_of_fields(cls.__pydantic_fields__, data)

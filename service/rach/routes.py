@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Response
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from models.rach.predictor import Predictor
 from service.errors import ApiError, invalid
@@ -13,7 +13,16 @@ from service.http.fields import Cursor, PageLimit, StreamId
 from service.rach import live
 from service.rach.answers import Reply
 from service.rach.metrics import RachMetrics
-from service.rach.schemas import Answer, Bulk, BulkAnswer, CellAnswer, CellPage, CellUpdate, Update
+from service.rach.schemas import (
+    FEW_FIELDS,
+    Answer,
+    Bulk,
+    BulkAnswer,
+    CellAnswer,
+    CellPage,
+    CellUpdate,
+    Update,
+)
 from service.rach.series import Form
 from service.rach.subject import Cells
 from service.rach.updates import Read, to_report
@@ -40,7 +49,7 @@ def router(runtime: Runtime) -> APIRouter:
     metrics = RachMetrics(cells, engine, runtime.registry)
     runtime.cell_deleters.append(engine.delete)
     runtime.before_scrape.append(metrics.survey)
-    validate = CellUpdate.__pydantic_validator__.validate_python
+    validate = TypeAdapter(Annotated[CellUpdate, FEW_FIELDS]).validator.validate_python
     routes = APIRouter(tags=["RACH forecast"])
 
     def answer(cell_id: str, result: tuple[Reply | ApiError, bool]) -> dict[str, Any]:
@@ -52,7 +61,7 @@ def router(runtime: Runtime) -> APIRouter:
         return body
 
     @routes.post("/cells/{cell_id:path}/slots", response_model=Answer)
-    async def update_cell(cell_id: CellId, body: Update) -> dict[str, Any]:
+    async def update_cell(cell_id: CellId, body: Annotated[Update, FEW_FIELDS]) -> dict[str, Any]:
         """Apply a cell's next slots, and forecast. The first update creates the cell."""
         [result] = await engine.run([cell_id], [to_report(body, "json")])
         content = answer(cell_id, result)
@@ -80,7 +89,7 @@ def router(runtime: Runtime) -> APIRouter:
                 cell_id: Any = item.get("cell_id") if isinstance(item, dict) else None
                 failures[position] = answer(cell_id, (refusal, True))
             else:
-                cell_ids.append(update.cell_id)
+                cell_ids.append(update["cell_id"])
         results = list(map(answer, cell_ids, await engine.run(cell_ids, reports)))
         for position, failure in failures.items():
             results.insert(position, failure)

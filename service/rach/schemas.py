@@ -1,13 +1,23 @@
 """The RACH routes' bodies."""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    WithJsonSchema,
+    with_config,
+)
+from typing_extensions import TypedDict
 
 from models.rach.layout import MAX_HORIZON_SLOTS
 from service.errors import ErrorDetail
-from service.http.fields import StreamId, StrictBody
+from service.http.fields import STRICT, StreamId, StrictBody, not_a_heap_of_fields
 
 MAX_UPDATE_SLOTS = 60_000
 MAX_BULK_UPDATES = 2000
@@ -37,6 +47,8 @@ _EXAMPLE: dict[str, Any] = {
 class Barring(StrictBody):
     """The barring in force during these slots."""
 
+    model_config = ConfigDict(frozen=True)
+
     pass_probability: float = Field(ge=0, le=1, description="1 for no barring.")
     time_s: float = Field(4, gt=0, le=512)
     delay_s: float = Field(
@@ -44,33 +56,45 @@ class Barring(StrictBody):
     )
 
 
-class Update(StrictBody):
+# A TypedDict is validated in half the time of a model.
+@with_config(STRICT | {"json_schema_extra": {"examples": [_EXAMPLE]}})
+class Update(TypedDict):
     """A cell's next slots. Send `succeeded` and `collided`, or `occupied`."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    start_slot: Annotated[
+        int,
+        Field(
+            ge=0, le=MAX_SLOT_INDEX, description="Index of the first slot; then follow `next_slot`."
+        ),
+    ]
+    preambles: Annotated[int, Field(ge=4, le=64, description="Contention preambles in the cell.")]
+    succeeded: Annotated[Counts, Field(None, description="Preambles chosen by exactly one device.")]
+    collided: Annotated[Counts, Field(None, description="Preambles chosen by two or more.")]
+    occupied: Annotated[Counts, Field(None, description="Preambles seen at all.")]
+    horizon_slots: Annotated[int, Field(200, ge=1, le=MAX_HORIZON_SLOTS)]
+    slot_ms: Annotated[float, Field(5, ge=1, le=40, description="Time between slots.")]
+    reset: Annotated[bool, Field(False, description="Start the cell afresh at `start_slot`.")]
+    bin_slots: Annotated[
+        int, Field(1, ge=1, description="Each input value is a sum over this many slots.")
+    ]
+    resolution_slots: Annotated[
+        int,
+        Field(
+            1, ge=1, le=MAX_HORIZON_SLOTS, description="One forecast value, a mean, per this many."
+        ),
+    ]
+    coverage: Annotated[
+        float | None, Field(None, gt=0, lt=1, description="Adds intervals, e.g. 0.9.")
+    ]
+    barring: Annotated[Barring | None, Field(None, description="Adds `advice`.")]
 
-    start_slot: int = Field(
-        ge=0, le=MAX_SLOT_INDEX, description="Index of the first slot; then follow `next_slot`."
-    )
-    preambles: int = Field(ge=4, le=64, description="Contention preambles in the cell.")
-    succeeded: Counts = Field(None, description="Preambles chosen by exactly one device.")
-    collided: Counts = Field(None, description="Preambles chosen by two or more.")
-    occupied: Counts = Field(None, description="Preambles seen at all.")
-    horizon_slots: int = Field(200, ge=1, le=MAX_HORIZON_SLOTS)
-    slot_ms: float = Field(5, ge=1, le=40, description="Time between slots.")
-    reset: bool = Field(False, description="Start the cell afresh at `start_slot`.")
-    bin_slots: int = Field(1, ge=1, description="Each input value is a sum over this many slots.")
-    resolution_slots: int = Field(
-        1, ge=1, le=MAX_HORIZON_SLOTS, description="One forecast value, a mean, per this many."
-    )
-    coverage: float | None = Field(None, gt=0, lt=1, description="Adds intervals, e.g. 0.9.")
-    barring: Barring | None = Field(None, description="Adds `advice`.")
 
-
+@with_config(STRICT | {"json_schema_extra": {"examples": [{"cell_id": "b", **_EXAMPLE}]}})
 class CellUpdate(Update):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"cell_id": "b", **_EXAMPLE}]})
-
     cell_id: StreamId
+
+
+FEW_FIELDS = BeforeValidator(partial(not_a_heap_of_fields, CellUpdate.__annotations__))
 
 
 class Bulk(StrictBody):

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Any
+from operator import itemgetter
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, msgpack
@@ -33,6 +34,10 @@ _NUMBERS = TypeAdapter(
 )
 
 
+_SETTINGS = itemgetter(
+    "preambles", "slot_ms", "bin_slots", "horizon_slots", "resolution_slots", "coverage", "barring"
+)
+_to_msgpack = msgpack.Encoder().encode
 _SLOTS_PER_COST = 120
 _NO_CELL = Options(4, 5, True, 1, 1, 1, 0), b"\0", b"\0"
 
@@ -55,14 +60,32 @@ class Read(Struct, frozen=True):
     cost: int = 1
 
 
+class _Prepared(NamedTuple):
+    """What follows from an update's settings. Cells that agree share one."""
+
+    options: bytes
+    description: bytes
+    shape: Shape
+    digest_seed: int
+    cost: int
+
+
 @lru_cache(maxsize=4096)
-def _prepared(form: Form, *settings: Any) -> tuple[bytes, bytes, Shape, int]:
-    """For these Options: their bytes, the network's description of them, a shape and a seed."""
-    o = Options(*settings)
+def _prepare(o: Options, form: Form) -> _Prepared:
     barring = (o.pass_probability, o.barring_time_s) if o.barring_time_s else ()
     description = _description(o.preambles, o.slot_ms, o.split_known, o.bin_slots, *barring)
     seed = o.bin_slots << 8 | o.preambles << 1 | o.split_known
-    return OPTIONS.pack(*o), description, shape_of(o, form), seed
+    return _Prepared(OPTIONS.pack(*o), description, shape_of(o, form), seed, 2 if o.coverage else 1)
+
+
+@lru_cache(maxsize=4096)
+def _prepare_sent(settings: tuple[Any, ...], split_known: bool, form: Form) -> _Prepared:
+    preambles, slot_ms, bin_slots, horizon, resolution, coverage, barring = settings
+    told = (barring.pass_probability, barring.time_s, barring.delay_s) if barring else (1, 0, 0)
+    options = Options(
+        preambles, slot_ms, split_known, bin_slots, horizon, resolution, coverage or 0, *told
+    )
+    return _prepare(options, form)
 
 
 @lru_cache(maxsize=4096)
@@ -73,17 +96,16 @@ def _description(*settings: float) -> bytes:
 def to_reading(read: Read, cell: bytes | None) -> Report:
     """A read runs on what the cell remembers of its last update."""
     last, first, second = last_update(cell) if cell else _NO_CELL
-    options, description, shape, _ = _prepared(read.form, *read.adjust(last)._replace(bin_slots=1))
+    options, description, shape, *_ = _prepare(read.adjust(last)._replace(bin_slots=1), read.form)
     row = REPORT_ROW.pack(options, 0, 0, 0, b"", b"", description, 0, len(first), READ)
     return Report(row, first, second, shape, read.cost)
 
 
 def to_report(update: Update, form: Form) -> Report:
     """Raises ApiError. That the counts fit the preambles is checked later, a round at a time."""
-    field = vars(update)  # a model's attributes are slow to read
-    first, second, occupied = field["succeeded"], field["collided"], field["occupied"]
-    bin_slots, barring = field["bin_slots"], field["barring"]
-    if occupied is not None:
+    first, second, occupied = update["succeeded"], update["collided"], update["occupied"]
+    bin_slots, split_known = update["bin_slots"], occupied is None
+    if not split_known:
         if first is not None or second is not None:
             raise _invalid("occupied replaces succeeded and collided; send one or the other")
         first = occupied
@@ -91,13 +113,9 @@ def to_report(update: Update, form: Form) -> Report:
         raise _invalid("send both succeeded and collided, or else occupied")
     if type(first) is bytes:
         form = "packed"
-    if type(first) is not bytes or bin_slots > 1:
-        first = _series(first, "succeeded" if occupied is None else "occupied", bin_slots)
+    first = _series(first, "succeeded" if split_known else "occupied", bin_slots)
     values = len(first)
-    if second is None:
-        second = bytes(values)
-    if type(second) is not bytes or bin_slots > 1:
-        second = _series(second, "collided", bin_slots)
+    second = _series(second if split_known else bytes(values), "collided", bin_slots)
     if values != len(second):
         raise _invalid(
             f"succeeded has {values} values and collided {len(second)}; "
@@ -105,22 +123,8 @@ def to_report(update: Update, form: Form) -> Report:
         )
     if not values:
         raise _invalid("succeeded and collided, or occupied, must hold at least one value")
-    if values > MAX_UPDATE_SLOTS:
-        raise _too_many_slots()
-    start_slot, slots, coverage = field["start_slot"], values * bin_slots, field["coverage"]
-    options, description, shape, seed = _prepared(
-        form,
-        field["preambles"],
-        field["slot_ms"],
-        occupied is None,
-        bin_slots,
-        field["horizon_slots"],
-        field["resolution_slots"],
-        coverage or 0,
-        barring.pass_probability if barring else 1,
-        barring.time_s if barring else 0,
-        barring.delay_s if barring else 0,
-    )
+    start_slot, slots = update["start_slot"], values * bin_slots
+    options, description, shape, seed, cost = _prepare_sent(_SETTINGS(update), split_known, form)
     if bin_slots == 1:
         recent_first, recent_second = first[-RECENT_SLOTS:], second[-RECENT_SLOTS:]
     else:
@@ -128,16 +132,16 @@ def to_report(update: Update, form: Form) -> Report:
     row = REPORT_ROW.pack(
         options,
         start_slot + slots,
-        xxh3_64_intdigest(first, xxh3_64_intdigest(second, seed)),
+        xxh3_64_intdigest(first, xxh3_64_intdigest(second, seed)),  # type: ignore[arg-type]
         len(recent_first),
         recent_first,
         recent_second,
         description,
         start_slot,
         slots,
-        RESET if field["reset"] else UPDATE,
+        RESET if update["reset"] else UPDATE,
     )
-    return Report(row, first, second, shape, (2 if coverage else 1) + slots // _SLOTS_PER_COST)
+    return Report(row, first, second, shape, cost + slots // _SLOTS_PER_COST)
 
 
 def _recent_of_bins(first: Series, second: Series, bin_slots: int) -> tuple[bytes, bytes]:
@@ -152,12 +156,24 @@ def _recent_of_bins(first: Series, second: Series, bin_slots: int) -> tuple[byte
 
 
 def _series(values: Any, name: str, bin_slots: int) -> Series:
-    if type(values) in (list, bytes) and len(values) * bin_slots > MAX_UPDATE_SLOTS:
-        raise _too_many_slots()
-    if type(values) is bytes:
-        return as_array(values).astype(float)
-    if bin_slots == 1 and (counts := _small_counts(values)):
-        return counts
+    packed = type(values) is bytes
+    if packed or type(values) is list:
+        length = len(values)
+        if length * bin_slots > MAX_UPDATE_SLOTS:
+            raise ApiError(
+                "too_large", "an update holds at most 60,000 slots, bins expanded; send several"
+            )
+        if packed:
+            return values if bin_slots == 1 else as_array(values).astype(float)
+        # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a higher
+        # byte. So this checks and converts at once, where `bytes` would take `true` for 1.
+        try:
+            counts = _to_msgpack(values)[1 if length < 16 else 3 :]
+        except (OverflowError, RecursionError):
+            pass
+        else:
+            if bin_slots == 1 and counts.isascii():
+                return counts
     try:
         numbers = np.array(_NUMBERS.validate_python(values))
     except ValidationError as error:
@@ -172,33 +188,12 @@ def _series(values: Any, name: str, bin_slots: int) -> Series:
     return numbers.clip(max=255).astype(np.uint8).tobytes()
 
 
-def _small_counts(values: Any) -> bytes | None:
-    """A list of integers from 0 to 127 as bytes, or None for anything else.
-
-    MessagePack writes just those as themselves, and starts every other value with a higher byte.
-    Unlike `bytes(values)`, that tells `true` from 1.
-    """
-    if type(values) is not list:
-        return None
-    try:
-        items = msgpack.encode(values)[1 if len(values) < 16 else 3 :]
-    except (OverflowError, RecursionError):
-        return None
-    return items if items.isascii() else None
-
-
 def as_array(series: Series) -> NDArray[np.uint8 | np.float64]:
     return series if isinstance(series, np.ndarray) else np.frombuffer(series, np.uint8)
 
 
 def _invalid(message: str) -> ApiError:
     return ApiError("invalid_value", message)
-
-
-def _too_many_slots() -> ApiError:
-    return ApiError(
-        "too_large", "an update holds at most 60,000 slots, bins expanded; send several"
-    )
 
 
 def too_many_preambles(report: Report, row: np.void) -> ApiError:

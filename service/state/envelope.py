@@ -13,14 +13,18 @@ TOKEN_BYTES = 16
 _CHECKED_FROM = TOKEN_BYTES + 8
 _FIELDS = struct.Struct("<Hd")  # format version, expiry in Unix seconds
 HEADER_BYTES = _CHECKED_FROM + _FIELDS.size
-_encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
+_checked = bytearray(_FIELDS.size)  # reused, which spares a record two copies
 
 
 def seal(token: bytes, format_version: int, expires_at: float, state: object) -> bytes:
     """`state` is anything that msgspec encodes, or None for a tombstone."""
-    payload = b"" if state is None else _encode(state)
-    checked = _FIELDS.pack(format_version, expires_at) + payload
-    return token + xxh3_64_digest(checked) + checked
+    if state is None:
+        del _checked[_FIELDS.size :]
+    else:
+        _encode_into(state, _checked, _FIELDS.size)
+    _FIELDS.pack_into(_checked, 0, format_version, expires_at)
+    return token + xxh3_64_digest(_checked) + _checked
 
 
 def unseal(record: bytes) -> tuple[int, float, bytes]:

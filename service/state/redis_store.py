@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 from zlib import crc32
 
+import hiredis
 from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.connection import AbstractConnection
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import (
@@ -78,6 +80,13 @@ def _prefixes(space: str) -> list[bytes]:
     return [f"{index_key(space, tag)}:".encode() for tag in range(TAGS)]
 
 
+class _PacksAtOnce(AbstractConnection):
+    """redis-py looks at each argument three times in Python, and a commit has hundreds."""
+
+    def pack_command(self, *args: Any) -> list[bytes]:
+        return [hiredis.pack_command(args)] if args[0] == "EVALSHA" else super().pack_command(*args)
+
+
 class RedisStore:
     def __init__(self, url: str, timeout_s: float) -> None:
         self._url, self._timeout_s = url, timeout_s
@@ -85,14 +94,16 @@ class RedisStore:
             if url.count("@") != urlsplit(url).netloc.count("@"):
                 raise ValueError("the password was cut short at a / or #")
             self._node = Redis.from_url(url, **self._options(socket_timeout=None))
+            pool = self._node.connection_pool
+            pool.connection_class = type("Connection", (_PacksAtOnce, pool.connection_class), {})
             # Checks the URL's options, without connecting.
-            self._node.connection_pool.make_connection()  # type: ignore[no-untyped-call]
+            pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError):  # its message may quote part of the password
             raise StoreSetupError(
                 "--redis-url should look like redis://:password@host:6379/0 (or rediss://, "
                 "unix://), with special characters in the password percent-encoded"
             ) from None
-        address = self._node.connection_pool.connection_kwargs
+        address = pool.connection_kwargs
         self.location = (
             address.get("path") or f"redis {address.get('host')}:{address.get('port', 6379)}"
         )

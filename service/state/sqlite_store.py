@@ -24,8 +24,10 @@ CREATE TABLE IF NOT EXISTS records (
 CREATE INDEX IF NOT EXISTS live_keys ON records (space, key) WHERE live;
 CREATE TABLE IF NOT EXISTS probe (id INTEGER PRIMARY KEY, noise BLOB);
 """
-_READ = "SELECT CAST(record AS BLOB), live FROM records WHERE space = ? AND key = ?"
-_REWRITE = "UPDATE records SET expires_at = ?, record = ? WHERE space = ? AND key = ?"
+_READ = "SELECT CAST(record AS BLOB) FROM records WHERE space = ? AND key = ?"
+# The usual write, which leaves the indexes untouched.
+_REWRITE = f"""UPDATE records SET expires_at = ?, record = ?
+    WHERE space = ? AND key = ? AND live = ? AND substr(record, 1, {TOKEN_BYTES}) = ?"""
 _REPLACE = "REPLACE INTO records (expires_at, record, space, key, live) VALUES (?, ?, ?, ?, ?)"
 _PAGE = """SELECT key, CAST(record AS BLOB) FROM records
     WHERE space = ? AND key > ? AND live ORDER BY key LIMIT ?"""
@@ -58,14 +60,14 @@ class SqliteStore:
         expires_at = time.time() + ttl_s
         with self._transaction() as db:
             for position, (key, expected, record) in enumerate(writes):
-                current, was_live = db.execute(_READ, (space, key)).fetchone() or (b"", None)
-                live = len(record) > HEADER_BYTES
+                row = expires_at, record, space, key, len(record) > HEADER_BYTES
+                if record and expected and db.execute(_REWRITE, (*row, expected)).rowcount:
+                    continue
+                [current] = db.execute(_READ, (space, key)).fetchone() or [b""]
                 if current[:TOKEN_BYTES] != expected:
                     conflicts[position] = current
-                elif record and live == was_live:  # the usual case leaves the indexes untouched
-                    db.execute(_REWRITE, (expires_at, record, space, key))
                 elif record:
-                    db.execute(_REPLACE, (expires_at, record, space, key, live))
+                    db.execute(_REPLACE, row)
         return conflicts
 
     async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:

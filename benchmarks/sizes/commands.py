@@ -36,7 +36,7 @@ CASES = (
     "devices train --from fleet-{200}.csv --methods gru --steps 50",
     "repetition simulate --channels {10000} --out channels-{10000}.npz",
     "repetition backtest channels-{10000}.npz",
-    "repetition train --blocks {5000}",
+    "repetition train --blocks {2000}",
 )
 
 

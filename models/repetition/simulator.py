@@ -3,6 +3,7 @@
 import numpy as np
 
 from models.repetition.channels import Channels
+from models.repetition.grants import MAX_ABS_SINR_DB
 from models.repetition.link import PRB_SUBCARRIERS, Floats, from_db, prbs, to_db
 from models.repetition.scenarios import PROFILES, Scenario
 
@@ -45,4 +46,6 @@ def simulate(scenario: Scenario, count: int, error_db: float, rng: np.random.Gen
     sinr = from_db(rng.uniform(*MEAN_SNR_DB, (count, 1))) * signal
     sinr /= 1 + _interference(rng, scenario, count)
     measured = sinr.reshape(count, scenario.subcarriers, -1).mean(axis=2)
-    return Channels(to_db(sinr), report(rng, to_db(measured), error_db))
+    both = to_db(sinr), report(rng, to_db(measured), error_db)
+    # One fade in some millions is deeper than a file or a request may hold.
+    return Channels(*(each.clip(-MAX_ABS_SINR_DB, MAX_ABS_SINR_DB) for each in both))

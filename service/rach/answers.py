@@ -1,47 +1,53 @@
 """A round's results as the bodies of their answers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from models.rach.barring import BARRING_TIME_S
 from models.rach.forecast import FLAG_PROBABILITY, Forecast
-from service.rach.cell import READ, Table
+from service.rach.cell import Table
+from service.rach.ordering import Plan
 from service.rach.series import Shape, render
+
+
+class Results(NamedTuple):
+    """What the model gave, by row."""
+
+    forecast: Forecast
+    horizons: list[int]
+    probabilities: list[float]
+    advised: list[float]  # 0 where no advice was asked for
+    # Where the update is `scored`: by how much the last forecast, and persistence, missed it.
+    scored: list[bool]
+    model_misses: list[float]
+    persistence_misses: list[float]
 
 
 @dataclass
 class Outcome:
-    """What a round worked out, by row.
+    """What a round came to, by row.
 
-    Its bodies are built only once the store has confirmed it. That is never if it must be worked
-    out again, and otherwise just before they are encoded, so they are still in the CPU's cache.
+    Its bodies are built once the store has confirmed it: never if it must be worked out again,
+    and otherwise just before they are encoded, so that they are still in the CPU's cache.
     """
 
     model: str
     cells: Table  # as they now are
-    reports: Table
-    unchanged: Sequence[int]
     statuses: list[str]
-    forecast: Forecast
     shapes: list[Shape]
-    probabilities: NDArray[np.float64]
-    advised: NDArray[np.float64]
-    # Squared errors of the last forecast and of persistence, where the update can score them.
-    scored: list[bool]
-    errors: list[list[float]]
+    plan: Plan
+    results: Results
 
     @cached_property
     def bodies(self) -> list[dict[str, Any]]:
-        """The route fills in `cell_id` and `durable`."""
-        cells, horizons = self.cells, self.reports["horizon_slots"].tolist()
-        next_slots, probabilities = cells["next_slot"].tolist(), self.probabilities.tolist()
+        """`Reply.body` fills in `cell_id` and `durable`."""
+        cells, (forecast, horizons, probabilities, advised, *_) = self.cells, self.results
+        next_slots = cells["next_slot"].tolist()
         bodies: list[dict[str, Any]] = [
             {
                 "cell_id": "",
@@ -65,23 +71,21 @@ class Outcome:
                 self.statuses,
                 cells["gap_slots"].tolist(),
                 cells["overlap_slots"].tolist(),
-                render(self.forecast, self.shapes, horizons, next_slots),
+                render(forecast, self.shapes, horizons, next_slots),
                 probabilities,
                 horizons,
                 strict=True,
             )
         ]
         if flagged := [row for row, each in enumerate(probabilities) if each >= FLAG_PROBABILITY]:
-            for row, slots in zip(flagged, self.forecast.starts_in_slots(flagged), strict=True):
+            for row, slots in zip(flagged, forecast.starts_in_slots(flagged), strict=True):
                 bodies[row]["congestion"].update(flag=True, starts_in_slots=slots)
-        for body, factor in zip(bodies, self.advised.tolist(), strict=True):
-            if factor:
-                body["advice"] = {"pass_probability": factor, "time_s": BARRING_TIME_S}
-        for row in self.unchanged:
-            if self.reports["kind"][row] == READ:
-                bodies[row]["updated_at"] = datetime.fromtimestamp(cells["updated_at"][row], UTC)
-            else:
-                bodies[row]["replayed"] = True
+        for row in compress(range(len(bodies)), advised):
+            bodies[row]["advice"] = {"pass_probability": advised[row], "time_s": BARRING_TIME_S}
+        for row in self.plan.read:
+            bodies[row]["updated_at"] = datetime.fromtimestamp(cells["updated_at"][row], UTC)
+        for row in self.plan.retried:
+            bodies[row]["replayed"] = True
         return bodies
 
 

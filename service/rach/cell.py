@@ -60,7 +60,8 @@ _LAST_UPDATE: list[Any] = [
 
 SUMMARY = np.dtype(_SUMMARY + _OPTIONS)  # a row's start: all that metrics and rankings read
 HEAD = np.dtype(_SUMMARY + _LAST_UPDATE)  # all of it that is the same under any model
-LAST_UPDATE_BYTES = slice(np.dtype(_SUMMARY).itemsize, HEAD.itemsize)
+_LAST_UPDATE_AT = np.dtype(_SUMMARY).itemsize
+_LAST_UPDATE_BLOCK = np.dtype(f"V{HEAD.itemsize - _LAST_UPDATE_AT}")
 
 # An update or a read, as a round sees it. REPORT_ROW packs one.
 REPORT = np.dtype(
@@ -84,11 +85,15 @@ def cell_type(state_floats: int) -> np.dtype[np.void]:
     return np.dtype(_SUMMARY + _LAST_UPDATE + learned)
 
 
+def set_last_update(cells: Table, reports: Table) -> None:
+    cells.setfield(reports.getfield(_LAST_UPDATE_BLOCK), _LAST_UPDATE_BLOCK, _LAST_UPDATE_AT)
+
+
 def last_update(cell: bytes) -> tuple[Options, bytes, bytes]:
     """Its options, and its last slots: succeeded (or occupied) and collided, a byte each."""
     head = np.frombuffer(cell, HEAD, 1)
     first, second = head["recent"][0, :, : head["recent_slots"][0]]
-    options = Options(*OPTIONS.unpack_from(cell, LAST_UPDATE_BYTES.start))
+    options = Options(*OPTIONS.unpack_from(cell, _LAST_UPDATE_AT))
     return options, first.tobytes(), second.tobytes()
 
 

@@ -61,11 +61,11 @@ class RachMetrics:
         if body["gap_slots"]:
             self._gaps += 1
             self._gap_slots += body["gap_slots"]
-        outcome, row = reply.outcome, reply.row
-        if outcome.scored[row]:
+        results, row = reply.outcome.results, reply.row
+        if results.scored[row]:
             self._scored += 1
-            self._model_error += outcome.errors[0][row]
-            self._persistence_error += outcome.errors[1][row]
+            self._model_error += results.model_misses[row] ** 2
+            self._persistence_error += results.persistence_misses[row] ** 2
 
     def _collect(self) -> Iterator[Metric]:
         yield labelled(

@@ -17,7 +17,8 @@ class Plan(NamedTuple):
     ahead: NDArray[np.int64]  # of the cell's next slot; negative in an overlap, 0 if it is new
     fresh_slots: NDArray[np.int64]  # the report's last so many go into the model
     afresh: Sequence[int] = ()  # from a blank memory
-    unchanged: Sequence[int] = ()  # reads and retries
+    read: Sequence[int] = ()
+    retried: Sequence[int] = ()
     in_the_past: Sequence[int] = ()
 
 
@@ -32,7 +33,8 @@ def plan(cells: Table, reports: Table, model: np.uint64) -> Plan:
     # With `reset`, a repeat is a retry only if a reset would leave the cell as it is.
     retry = (reports["digest"] == cells["digest"]) & (ahead == -slots)
     retry &= (kind == UPDATE) | (cells["seen_slots"] == slots)
-    unchanged = retry | (kind == READ)
+    read = kind == READ
+    unchanged = retry | read
     resets = (kind == RESET) & ~retry
     ahead[unchanged | resets | (next_slot == 0)] = 0
     fresh_slots = slots + np.minimum(ahead, 0)
@@ -40,7 +42,7 @@ def plan(cells: Table, reports: Table, model: np.uint64) -> Plan:
     afresh = foreign | resets | (ahead > MAX_BRIDGED_GAP_SLOTS)
     # Under new weights a read has no memory to go on, so the last slots stand in for it.
     fresh_slots[in_the_past | (unchanged & ~foreign)] = 0
-    rows = (which.nonzero()[0].tolist() for which in (afresh, unchanged, in_the_past))
+    rows = (which.nonzero()[0].tolist() for which in (afresh, read, retry, in_the_past))
     return Plan(ahead, fresh_slots, *rows)
 
 

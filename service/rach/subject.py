@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import compress, repeat
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,31 +14,32 @@ from models.rach.predictor import FreshSlots, Predictor
 from service.errors import ApiError
 from service.rach import ordering, updates
 from service.rach.advice import advice
-from service.rach.answers import Outcome, Reply
-from service.rach.cell import (
-    FORMAT_VERSION,
-    LAST_UPDATE_BYTES,
-    READ,
-    REPORT,
-    SUMMARY,
-    Table,
-    row_bytes,
-)
+from service.rach.answers import Outcome, Reply, Results
+from service.rach.cell import FORMAT_VERSION, REPORT, SUMMARY, Table, row_bytes, set_last_update
+from service.rach.ordering import Plan
 from service.rach.snapshots import Snapshots
 from service.rach.updates import Read, Report, as_array
 from service.settings import Settings
 from service.state.engine import Engine
 
 _ROUNDING_SLACK = 1e-6
-_LAST_UPDATE_SIZE = LAST_UPDATE_BYTES.stop - LAST_UPDATE_BYTES.start
+_LEARNED = ("seen_slots", "advised_probability", "barred_s", "memory")
 
 CellEngine = Engine[bytes, Report | Read, Reply]
 
 
-def _per_slot(reports: list[Report], table: Table) -> NDArray[np.float32 | np.float64]:
-    """All the reports' slots end to end, [2, slots]: occupied and collided."""
-    series = [report.first for report in reports] + [report.second for report in reports]
-    bins = table["bin_slots"].tolist()
+class _Slots(NamedTuple):
+    """A round's slots, report after report."""
+
+    counts: NDArray[np.float32 | np.float64]  # [2, slots]: occupied and collided
+    ends: NDArray[np.int64]  # [reports], like the rest
+    occupied_share: NDArray[np.float64]
+    overfull: NDArray[np.bool_]  # a slot holds more than the preambles
+
+
+def _slots(asked: list[Report], reports: Table) -> _Slots:
+    series = [report.first for report in asked] + [report.second for report in asked]
+    bins = reports["bin_slots"].tolist()
     counts: NDArray[np.float32 | np.float64]
     if sum(bins) == len(bins):
         counts = np.frombuffer(b"".join(series), np.uint8).astype(np.float32)  # type: ignore[arg-type]
@@ -45,9 +47,13 @@ def _per_slot(reports: list[Report], table: Table) -> NDArray[np.float32 | np.fl
         spread = zip(series, bins * 2, strict=True)
         counts = np.concatenate([(as_array(sums) / slots).repeat(slots) for sums, slots in spread])
     counts = counts.reshape(2, -1)
-    occupied = counts[0]
+    occupied, slots, preambles = counts[0], reports["slots"], reports["preambles"]
     occupied += counts[1]
-    return counts
+    ends = slots.cumsum()
+    starts = ends - slots
+    share = np.add.reduceat(occupied, starts) / (slots * preambles)
+    overfull = np.maximum.reduceat(occupied, starts) - preambles > _ROUNDING_SLACK
+    return _Slots(counts, ends, share, overfull)
 
 
 class Cells:
@@ -72,18 +78,17 @@ class Cells:
         """Each cell's status, and its last probability of congestion."""
         size = SUMMARY.itemsize
         table = np.frombuffer(b"".join([cell[:size] for cell in cells]), SUMMARY)
-        return self._statuses(table, True), table["congestion_probability"]
+        return self._statuses(table, range(len(table))), table["congestion_probability"]
 
-    def _statuses(self, cells: Table, may_be_stale: bool | NDArray[np.bool_]) -> list[str]:
+    def _statuses(self, cells: Table, read: Sequence[int]) -> list[str]:
+        """Only rows that are `read`, not updated, can be stale."""
         warm = (cells["seen_slots"] >= WARM_SLOTS) & (cells["model"] == self._model)
         statuses = ["ready" if each else "warming" for each in warm.tolist()]
-        if may_be_stale is not False:
+        if read:
             # A feed of long bins is not stale between them.
-            patience_s = np.maximum(
-                cells["bin_slots"] * cells["slot_ms"] / 500, self._stale_after_s
-            )
-            stale = may_be_stale & (time.time() - cells["updated_at"] > patience_s)
-            for row in stale.nonzero()[0].tolist():
+            two_bins_s = 2 * cells["bin_slots"] * cells["slot_ms"] / 1000
+            silent = time.time() - cells["updated_at"] > np.maximum(two_bins_s, self._stale_after_s)
+            for row in compress(read, silent[read].tolist()):
                 statuses[row] = "stale"
         return statuses
 
@@ -94,76 +99,65 @@ class Cells:
     def apply(
         self, states: Sequence[bytes | None], requests: Sequence[Report | Read]
     ) -> tuple[Sequence[bytes | None], Sequence[Reply | ApiError]]:
+        """Every row goes through the model; where a cell must not change, the result is dropped."""
         asked = [
             request if isinstance(request, Report) else updates.to_reading(request, state)
             for state, request in zip(states, requests, strict=True)
         ]
         cells = self._table(states)
         reports = np.frombuffer(b"".join([report.row for report in asked]), REPORT)
-        counts = _per_slot(asked, reports)
-        slots, preambles = reports["slots"], reports["preambles"]
-        ends = slots.cumsum()
-        starts, occupied = ends - slots, counts[0]
-        share = np.add.reduceat(occupied, starts) / (slots * preambles)
+        slots = _slots(asked, reports)
         plan = ordering.plan(cells, reports, self._model)
-        ahead, fresh_slots = plan.ahead, plan.fresh_slots
 
-        # Refused rows go through the model with the rest, and what comes of them is dropped.
         refusals = {
             row: ordering.stale_update(cells[row], reports[row]) for row in plan.in_the_past
         }
-        overfull = np.maximum.reduceat(occupied, starts) - preambles > _ROUNDING_SLACK
-        for row in overfull.nonzero()[0].tolist():
+        for row in slots.overfull.nonzero()[0].tolist():
             refusals[row] = updates.too_many_preambles(asked[row], reports[row])
-        for row in plan.unchanged:
+        for row in plan.read:
             if states[row] is None:
                 refusals[row] = ApiError("unknown_cell", "no such cell; POST its slots first")
-        if plan.afresh:
-            for name in ("seen_slots", "advised_probability", "barred_s", "memory"):
-                cells[name][plan.afresh] = 0
 
+        results = self._advance(cells, reports, slots, plan)
+        new_states: list[bytes | None] = [*row_bytes(cells)]
+        if kept := [*plan.read, *plan.retried, *refusals]:
+            for row in kept:
+                new_states[row] = states[row]
+            cells = self._table(new_states)
+        statuses, shapes = self._statuses(cells, plan.read), [report.shape for report in asked]
+        outcome = Outcome(self._predictor.fingerprint, cells, statuses, shapes, plan, results)
+        replies: list[Reply | ApiError] = [*map(Reply, repeat(outcome), range(len(cells)))]
+        for row, refusal in refusals.items():
+            replies[row] = refusal
+        return new_states, replies
+
+    def _advance(self, cells: Table, reports: Table, slots: _Slots, plan: Plan) -> Results:
+        """Run the model, and write each report into its row of `cells`."""
+        if plan.afresh:
+            for name in _LEARNED:
+                cells[name][plan.afresh] = 0
+        sent, fresh_slots, horizons = reports["slots"], plan.fresh_slots, reports["horizon_slots"]
         memory, seen_slots, knots = cells["memory"], cells["seen_slots"], cells["expected_shares"]
+        scored = (plan.ahead == 0) & (seen_slots >= WARM_SLOTS) & (sent <= MAX_HORIZON_SLOTS)
+        misses = [mean_share(knots, sent), cells["occupied_share"]] - slots.occupied_share
+
+        starts = slots.ends - fresh_slots
         fresh = FreshSlots(
-            counts, ends - fresh_slots, fresh_slots, preambles, reports["description"]
+            slots.counts, starts, fresh_slots, reports["preambles"], reports["description"]
         )
         memory[:], forecast = self._predictor.update(memory, fresh)
-        probabilities = forecast.probability(reports["horizon_slots"])
+        probabilities = forecast.probability(horizons)
         advised = advice(forecast, cells, reports, fresh_slots)
-        scored = (ahead == 0) & (seen_slots >= WARM_SLOTS) & (slots <= MAX_HORIZON_SLOTS)
-        errors = np.square([mean_share(knots, slots), cells["occupied_share"]] - share)
 
-        cells.view(np.uint8).reshape(len(cells), -1)[:, LAST_UPDATE_BYTES] = reports.view(
-            np.uint8
-        ).reshape(len(cells), -1)[:, :_LAST_UPDATE_SIZE]
+        set_last_update(cells, reports)
         cells["updated_at"] = time.time()
-        cells["gap_slots"] = np.maximum(ahead, 0)
-        cells["overlap_slots"] = slots - fresh_slots
-        cells["occupied_share"] = share
+        cells["gap_slots"] = np.maximum(plan.ahead, 0)
+        cells["overlap_slots"] = sent - fresh_slots
+        cells["occupied_share"] = slots.occupied_share
         cells["model"] = self._model
         cells["congestion_probability"] = probabilities
         cells["advised_probability"], cells["barred_s"] = advised[0], advised[1]
         seen_slots += fresh_slots
         knots[:] = forecast.shares[:, 2]
-        new_states: list[bytes | None] = [*row_bytes(cells)]
-        for row in (*plan.unchanged, *refusals):
-            new_states[row] = states[row]
-        if plan.unchanged:
-            cells = self._table(new_states)
-
-        outcome = Outcome(
-            self._predictor.fingerprint,
-            cells,
-            reports,
-            plan.unchanged,
-            self._statuses(cells, bool(plan.unchanged) and reports["kind"] == READ),
-            forecast,
-            [report.shape for report in asked],
-            probabilities,
-            advised[0],
-            scored.tolist(),
-            errors.tolist(),
-        )
-        replies: list[Reply | ApiError] = [*map(Reply, repeat(outcome), range(len(cells)))]
-        for row, refusal in refusals.items():
-            replies[row] = refusal
-        return new_states, replies
+        columns = horizons, probabilities, advised[0], scored, misses[0], misses[1]
+        return Results(forecast, *[column.tolist() for column in columns])

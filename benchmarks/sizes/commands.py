@@ -1,7 +1,7 @@
 """Each command's time and peak memory."""
 
-import os
 import subprocess
+import sys
 import time
 from tempfile import TemporaryDirectory
 
@@ -38,6 +38,11 @@ CASES = (
     "repetition backtest channels-{10000}.npz",
     "repetition train --blocks {2000}",
 )
+# A child's peak starts at its parent's size, so the parent must be small.
+_PEAK_KB = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def sized(case, scale):
@@ -56,20 +61,10 @@ def write_rows(folder, rows):
 def run(command, folder):
     """Seconds and peak megabytes."""
     started = time.perf_counter()
-    with (
-        open(f"{folder}/log", "w+") as log,  # noqa: PTH123
-        subprocess.Popen(
-            [*SLOTCAST, *command.split()],
-            stdout=log,
-            stderr=log,
-            cwd=folder,
-            env=clean_environment(),
-        ) as process,
-    ):
-        _, status, usage = os.wait4(process.pid, 0)
-        log.seek(0)
-        assert status == 0, (command, log.read()[-500:])
-    return time.perf_counter() - started, usage.ru_maxrss / 1000
+    line = [sys.executable, "-c", _PEAK_KB, *SLOTCAST, *command.split()]
+    done = subprocess.run(line, capture_output=True, text=True, cwd=folder, env=clean_environment())
+    assert done.returncode == 0, (command, done.stderr[-1000:])
+    return time.perf_counter() - started, int(done.stdout.split()[-1]) / 1000
 
 
 def tables(only):

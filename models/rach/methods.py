@@ -1,5 +1,6 @@
 """The forecasters that a backtest compares, behind one interface."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -25,15 +26,33 @@ class Method(Protocol):
         """Forecast from slot `now` on, having seen only the slots before it. `now` only grows."""
 
 
-def _fresh(traces: Traces, start: int, end: int) -> FreshSlots:
-    succeeded, collided = traces.succeeded[:, start:end], traces.collided[:, start:end]
-    barring: tuple[Any, ...] = ()
-    if traces.pass_percent is not None:
-        barring = traces.pass_percent[:, start:end].mean(axis=1) / 100, traces.barring_time_s
-    description = layout.describe(
-        traces.preambles, traces.slot_ms, traces.split_known, traces.bin_slots, *barring
-    )
-    return FreshSlots.of_equal_length(succeeded + collided, collided, traces.preambles, description)
+class _Feed:
+    """Spans of the traces, as the predictor takes them."""
+
+    def __init__(self, traces: Traces) -> None:
+        self._traces = traces
+        self._settings = traces.preambles, traces.slot_ms, traces.split_known, traces.bin_slots
+        self._description = layout.describe(*self._settings)
+
+    def spans(self, starts: Sequence[int], slots: int) -> FreshSlots:
+        """Every cell's span from the first start, then from the next, and so on."""
+        traces = self._traces
+        succeeded, collided = (
+            windows(each, starts, slots) for each in (traces.succeeded, traces.collided)
+        )
+        if traces.pass_percent is None or traces.barring_time_s is None:
+            description = np.concatenate([self._description] * len(starts))
+        else:
+            passing = windows(traces.pass_percent, starts, slots).mean(axis=1) / 100
+            by_start = passing.reshape(len(starts), -1), traces.barring_time_s
+            description = np.concatenate(layout.describe(*self._settings, *by_start))
+        preambles = np.concatenate([traces.preambles] * len(starts))
+        return FreshSlots.of_equal_length(succeeded + collided, collided, preambles, description)
+
+
+def windows(values: NDArray[Any], starts: Sequence[int], slots: int) -> NDArray[Any]:
+    """From [cells, ..., all slots] to [starts x cells, ..., slots]."""
+    return np.concatenate([values[..., start : start + slots] for start in starts])
 
 
 def _prediction(forecast: Forecast) -> Prediction:
@@ -49,14 +68,14 @@ class Flsp:
     ):
         self._traces, self._predictor = traces, predictor
         self._states = predictor.blank(len(traces.preambles)) if states is None else states
-        self._restarts = traces.restarts()
+        self._feed, self._restarts = _Feed(traces), traces.restarts()
         self._seen = 0
 
     def predict(self, now: int) -> Prediction:
         slots = self._traces.update_slots
         for start in range(self._seen, now, slots):
             self._states[self._restarts[:, start // slots]] = 0
-            fresh = _fresh(self._traces, start, start + slots)
+            fresh = self._feed.spans([start], slots)
             self._states, forecast = self._predictor.update(self._states, fresh)
         self._seen = now
         return _prediction(forecast)
@@ -66,11 +85,16 @@ class Rolling:
     """The paper's baseline: the same network, restarted each time on a buffer and the update."""
 
     def __init__(self, traces: Traces, predictor: Predictor, buffer_slots: int) -> None:
-        self._traces, self._predictor = traces, predictor
+        self._feed, self._predictor = _Feed(traces), predictor
         self._slots = buffer_slots + traces.update_slots
 
     def predict(self, now: int) -> Prediction:
-        fresh = _fresh(self._traces, max(0, now - self._slots), now)
+        return self.predict_each([now])
+
+    def predict_each(self, nows: Sequence[int]) -> Prediction:
+        """It keeps no state, so many moments can share a batch: [nows x cells]."""
+        slots = min(self._slots, nows[0])
+        fresh = self._feed.spans([now - slots for now in nows], slots)
         _, forecast = self._predictor.update(self._predictor.blank(len(fresh.lengths)), fresh)
         return _prediction(forecast)
 

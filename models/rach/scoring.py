@@ -14,13 +14,15 @@ from models.errors import InputError
 from models.rach.congestion import congested, window_sums
 from models.rach.forecast import FLAG_PROBABILITY
 from models.rach.layout import MAX_BRIDGED_GAP_SLOTS, MAX_HORIZON_SLOTS
-from models.rach.methods import FLAG_HORIZONS, Method
+from models.rach.methods import FLAG_HORIZONS, Method, Prediction, Rolling, windows
 from models.rach.traces import Traces
 
 HISTORY_SLOTS = 6000  # seen before the first forecast that is scored
 SEGMENT_SLOTS = 100
 MSE_HORIZONS = (100, 200, 300, 400)
 _KEPT_MISSES = 100
+_SCORED_AT_ONCE = 128  # forecasts; with few cells, those of several moments
+_TIMED_CALLS = 200
 
 
 def f1(flagged: NDArray[np.bool_], happened: NDArray[np.bool_]) -> float:
@@ -130,33 +132,50 @@ def _segment_mse(predicted: NDArray[np.float32], actual: NDArray[Any]) -> NDArra
     return np.asarray(np.vecdot(error, error) / SEGMENT_SLOTS)
 
 
+def _predictions(method: Method, nows: list[int], seconds: list[float]) -> Prediction:
+    """[nows x cells]. Adds to `seconds` the time of each call that is made as a service would."""
+    if isinstance(method, Rolling) and len(seconds) >= _TIMED_CALLS:
+        return method.predict_each(nows)
+    each = []
+    for now in nows:
+        started = time.thread_time()
+        each.append(method.predict(now))
+        seconds.append(time.thread_time() - started)
+    counts, probability, _ = zip(*each, strict=True)
+    return Prediction(np.concatenate(counts), np.concatenate(probability))
+
+
 def score(method: Method, truth: Truth) -> Score:
     raw, filtered = np.zeros((2, 3, len(MSE_HORIZONS)))
-    probabilities, seconds = [], []
+    cells, probabilities = len(truth.counts), []
+    seconds: list[float] = []
     worst: list[Miss] = []
-    for now, scored in zip(truth.forecast_slots.tolist(), truth.scored.T, strict=True):
-        started = time.thread_time()
-        prediction = method.predict(now)
-        seconds.append(time.thread_time() - started)
-        probabilities.append(prediction.probability * scored[:, None])
-        ahead = np.s_[..., now : now + MAX_HORIZON_SLOTS]
-        errors = _segment_mse(prediction.counts, truth.counts[ahead]) * scored[:, None, None]
+    moments = max(1, _SCORED_AT_ONCE // cells)
+    for first in range(0, len(truth.forecast_slots), moments):
+        nows = truth.forecast_slots[first : first + moments].tolist()
+        scored = truth.scored.T[first : first + moments].ravel()
+        counts, probability, _ = _predictions(method, nows, seconds)
+        probabilities.append((probability * scored[:, None]).reshape(len(nows), cells, -1))
+        actual, smoothed = (
+            windows(each, nows, MAX_HORIZON_SLOTS) for each in (truth.counts, truth.filtered)
+        )
+        errors = _segment_mse(counts, actual) * scored[:, None, None]
         raw += errors.sum(axis=0)
-        reported = prediction.counts[:, truth.series]
-        filtered[truth.series] += _segment_mse(reported, truth.filtered[ahead])[scored].sum(axis=0)
+        reported = counts[:, truth.series]
+        filtered[truth.series] += _segment_mse(reported, smoothed)[scored].sum(axis=0)
 
         by_cell = errors[:, truth.series].mean(axis=(1, 2))
-        cell = int(by_cell.argmax())
-        if scored[cell]:
-            keep = heapq.heappush if len(worst) < _KEPT_MISSES else heapq.heappushpop
-            keep(worst, Miss(float(by_cell[cell]), now, cell, reported[cell].copy()))
+        for moment, cell in enumerate(by_cell.reshape(-1, cells).argmax(axis=1).tolist()):
+            if scored[row := moment * cells + cell]:
+                keep = heapq.heappush if len(worst) < _KEPT_MISSES else heapq.heappushpop
+                keep(worst, Miss(float(by_cell[row]), nows[moment], cell, reported[row].copy()))
     forecasts = truth.scored.sum()
     return Score(
         mse=raw[truth.series].mean(axis=0) / forecasts,
         filtered_mse=filtered[truth.series].mean(axis=0) / forecasts,
         occupied_mse=raw[2] / forecasts,
-        probability=np.stack(probabilities, axis=1),
-        update_us=float(np.median(seconds)) / len(truth.counts) * 1e6,
+        probability=np.concatenate(probabilities).swapaxes(0, 1),
+        update_us=float(np.median(seconds)) / cells * 1e6,
         worst=sorted(worst, reverse=True),
         truth=truth,
     )

@@ -20,6 +20,7 @@ _BLOCKS_HZ = np.arange(6) * 180e3
 _SYMBOLS_PER_BLOCK = 8
 _MAX_DOPPLER_HZ = 500  # subframes are all but independent from here on
 _DIRECT_RAY_DOPPLER = 0.7  # of the maximum
+_AT_ONCE = 1024  # readings; each takes 2 KB to work out
 
 
 def _root(covariance: NDArray[np.complex128] | Floats) -> NDArray[np.complex64]:
@@ -62,21 +63,26 @@ def measure_dbm(
     """One reading for each local mean power. `los` has its shape; `speed_kmh` broadcasts to it."""
     shape = mean_dbm.shape
 
-    def gaussian() -> NDArray[np.complex64]:
-        parts = rng.standard_normal((*shape, 4, 12), np.float32) * np.float32(0.5**0.5)
+    def gaussian(readings: int) -> NDArray[np.complex64]:
+        parts = rng.standard_normal((readings, 4, 12), np.float32)
+        parts *= np.float32(0.5**0.5)
         return parts.view(np.complex64)
 
-    doppler_hz = np.broadcast_to(speed_kmh / 3.6 * carrier_ghz / 0.3, shape)
-    profile = np.where(los, rng.integers(3, 5, shape), rng.integers(0, 3, shape))
+    doppler_hz = np.broadcast_to(speed_kmh / 3.6 * carrier_ghz / 0.3, shape).ravel()
+    profile = np.where(los, rng.integers(3, 5, shape), rng.integers(0, 3, shape)).ravel()
+    spread, taps = rng.integers(0, 3, mean_dbm.size), gaussian(mean_dbm.size)
     block_roots, direct = _across_blocks(environment.delay_spreads_ns)
-    in_time = _across_time()[np.minimum(doppler_hz.round(), _MAX_DOPPLER_HZ).astype(int)]
-    in_frequency = block_roots[profile, rng.integers(0, 3, shape)]
-    gains = in_time @ gaussian() @ in_frequency.swapaxes(-1, -2)
-    turning = np.exp(2j * np.pi * _DIRECT_RAY_DOPPLER * doppler_hz[..., None] * _SUBFRAMES_S)
-    gains = gains + (direct[profile][..., None] * turning)[..., None]
-
-    noise = 10 ** ((NOISE_DBM - mean_dbm) / 10) / _SYMBOLS_PER_BLOCK
-    received = gains + gaussian() * np.sqrt(noise)[..., None, None]
-    power = (received.real**2 + received.imag**2).mean(axis=(-1, -2))
+    noise = 10 ** ((NOISE_DBM - mean_dbm.ravel()) / 10) / _SYMBOLS_PER_BLOCK
+    power = np.empty(mean_dbm.size)
+    for start in range(0, mean_dbm.size, _AT_ONCE):
+        at = slice(start, start + _AT_ONCE)
+        in_time = _across_time()[np.minimum(doppler_hz[at].round(), _MAX_DOPPLER_HZ).astype(int)]
+        gains = in_time @ taps[at] @ block_roots[profile[at], spread[at]].swapaxes(-1, -2)
+        turning = np.exp(2j * np.pi * _DIRECT_RAY_DOPPLER * doppler_hz[at, None] * _SUBFRAMES_S)
+        gains = gains + (direct[profile[at], None] * turning)[..., None]
+        received = gains + gaussian(len(gains)) * np.sqrt(noise[at])[:, None, None]
+        power[at] = (received.real**2 + received.imag**2).mean(axis=(-1, -2))
     # The UE takes its noise estimate off, and can resolve nothing far below it.
-    return np.asarray(mean_dbm + 10 * np.log10(np.maximum(power - noise, noise / 10)))
+    return np.asarray(
+        mean_dbm + 10 * np.log10(np.maximum(power - noise, noise / 10)).reshape(shape)
+    )

@@ -1,5 +1,6 @@
 """A round's results as the bodies of their answers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -10,9 +11,12 @@ from msgspec import Struct
 
 from models.rach.barring import BARRING_TIME_S
 from models.rach.forecast import FLAG_PROBABILITY, Forecast
+from service.errors import ApiError
 from service.rach.cell import Table
 from service.rach.ordering import Plan
 from service.rach.series import Shape, render
+
+Body = dict[str, Any]
 
 
 class Results(NamedTuple):
@@ -22,10 +26,10 @@ class Results(NamedTuple):
     horizons: list[int]
     probabilities: list[float]
     advised: list[float]  # 0 where no advice was asked for
-    # Where the update is `scored`: by how much the last forecast, and persistence, missed it.
+    # Where the update is `scored`: the squared errors of the last forecast and of persistence.
     scored: list[bool]
-    model_misses: list[float]
-    persistence_misses: list[float]
+    model_errors: list[float]
+    persistence_errors: list[float]
 
 
 @dataclass
@@ -44,11 +48,11 @@ class Outcome:
     results: Results
 
     @cached_property
-    def bodies(self) -> list[dict[str, Any]]:
-        """`Reply.body` fills in `cell_id` and `durable`."""
+    def bodies(self) -> list[Body]:
+        """`to_bodies` fills in `cell_id` and `durable`."""
         cells, (forecast, horizons, probabilities, advised, *_) = self.cells, self.results
         next_slots = cells["next_slot"].tolist()
-        bodies: list[dict[str, Any]] = [
+        bodies: list[Body] = [
             {
                 "cell_id": "",
                 "next_slot": next_slot,
@@ -93,7 +97,15 @@ class Reply(Struct, gc=False):
     outcome: Outcome
     row: int
 
-    def body(self, cell_id: str, durable: bool) -> dict[str, Any]:
-        body = self.outcome.bodies[self.row]
-        body["cell_id"], body["durable"] = cell_id, durable
-        return body
+
+def to_bodies(cell_ids: list[str], results: Sequence[tuple[Reply | ApiError, bool]]) -> list[Body]:
+    """From the engine's results: a reply or a refusal, and whether it is durable."""
+    bodies = []
+    for cell_id, (reply, durable) in zip(cell_ids, results, strict=True):
+        if isinstance(reply, Reply):
+            body = reply.outcome.bodies[reply.row]
+            body["cell_id"], body["durable"] = cell_id, durable
+        else:
+            body = {"cell_id": cell_id, "error": reply.body}
+        bodies.append(body)
+    return bodies

@@ -14,6 +14,7 @@ from models.rach.layout import MAX_HORIZON_SLOTS
 from service.errors import ApiError
 from service.http.bodies import json_response
 from service.http.fields import StreamId
+from service.rach.answers import to_bodies
 from service.rach.cell import Options, last_update
 from service.rach.schemas import DEFAULT_DELAY_S, CellAnswer
 from service.rach.subject import CellEngine, Cells
@@ -118,7 +119,7 @@ def add_routes(routes: APIRouter, cells: Cells, engine: CellEngine) -> None:
         asked, first, second = last_update(view.outcome.cells[view.row].tobytes())
         split = {"succeeded": list(first), "collided": list(second)}
         return json_response(
-            view.body(cell_id, durable)
+            to_bodies([cell_id], [(view, durable)])[0]
             | {
                 "preambles": asked.preambles,
                 "slot_ms": asked.slot_ms,

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import compress
-from typing import Any
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Metric
@@ -12,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from models.rach.forecast import FLAG_PROBABILITY
 from service.errors import ApiError
 from service.metrics import AtScrape, labelled
-from service.rach.answers import Reply
+from service.rach.answers import Body, Reply
 from service.rach.subject import CellEngine, Cells
 
 RISKIEST_CELLS = 1000
@@ -45,27 +44,28 @@ class RachMetrics:
         riskiest = np.argsort(-risks)[:RISKIEST_CELLS].tolist()
         self._riskiest = [(cell_ids[row], risks[row]) for row in riskiest]
 
-    def count(self, reply: Reply | ApiError, body: dict[str, Any]) -> None:
-        """An update's reply or refusal, with the answer that it got."""
-        if not isinstance(reply, Reply):
-            self._refused += 1
-            return
-        if not body["durable"]:
-            self._not_durable += 1
-        if body["replayed"]:
-            self._replayed += 1
-            return
-        self._applied += 1
-        if body["congestion"]["flag"]:
-            self._flags += 1
-        if body["gap_slots"]:
-            self._gaps += 1
-            self._gap_slots += body["gap_slots"]
-        results, row = reply.outcome.results, reply.row
-        if results.scored[row]:
-            self._scored += 1
-            self._model_error += results.model_misses[row] ** 2
-            self._persistence_error += results.persistence_misses[row] ** 2
+    def count(self, results: list[tuple[Reply | ApiError, bool]], bodies: list[Body]) -> None:
+        """The engine's results for some updates, and the answers made of them."""
+        for (reply, durable), body in zip(results, bodies, strict=True):
+            if not isinstance(reply, Reply):
+                self._refused += 1
+                continue
+            if not durable:
+                self._not_durable += 1
+            if body["replayed"]:
+                self._replayed += 1
+                continue
+            self._applied += 1
+            if body["congestion"]["flag"]:
+                self._flags += 1
+            if body["gap_slots"]:
+                self._gaps += 1
+                self._gap_slots += body["gap_slots"]
+            worked_out, row = reply.outcome.results, reply.row
+            if worked_out.scored[row]:
+                self._scored += 1
+                self._model_error += worked_out.model_errors[row]
+                self._persistence_error += worked_out.persistence_errors[row]
 
     def _collect(self) -> Iterator[Metric]:
         yield labelled(

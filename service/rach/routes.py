@@ -11,7 +11,7 @@ from service.http.bodies import JSON, MSGPACK, json_response
 from service.http.direct import Media
 from service.http.fields import Cursor, PageLimit, StreamId
 from service.rach import live
-from service.rach.answers import Reply
+from service.rach.answers import Body, Reply, to_bodies
 from service.rach.metrics import RachMetrics
 from service.rach.schemas import (
     FEW_FIELDS,
@@ -38,10 +38,6 @@ _MSGPACK_TOO = {
 }
 
 
-def _refusal(cell_id: Any, error: ApiError) -> dict[str, Any]:
-    return {"cell_id": cell_id if isinstance(cell_id, str) else None, "error": error.body}
-
-
 def router(runtime: Runtime) -> APIRouter:
     folder = runtime.model_folder("rach", runtime.settings.rach_model)
     cells = Cells(Predictor(folder), runtime.settings)
@@ -52,25 +48,22 @@ def router(runtime: Runtime) -> APIRouter:
     validate = TypeAdapter(Annotated[CellUpdate, FEW_FIELDS]).validator.validate_python
     routes = APIRouter(tags=["RACH forecast"])
 
-    def answer(cell_id: str, result: tuple[Reply | ApiError, bool]) -> dict[str, Any]:
-        reply, durable = result
-        body = (
-            reply.body(cell_id, durable) if isinstance(reply, Reply) else _refusal(cell_id, reply)
-        )
-        metrics.count(reply, body)
-        return body
+    def answers(cell_ids: list[str], results: list[tuple[Reply | ApiError, bool]]) -> list[Body]:
+        bodies = to_bodies(cell_ids, results)
+        metrics.count(results, bodies)
+        return bodies
 
     @routes.post("/cells/{cell_id:path}/slots", response_model=Answer)
-    async def update_cell(cell_id: CellId, body: Annotated[Update, FEW_FIELDS]) -> dict[str, Any]:
+    async def update_cell(cell_id: CellId, body: Annotated[Update, FEW_FIELDS]) -> Body:
         """Apply a cell's next slots, and forecast. The first update creates the cell."""
-        [result] = await engine.run([cell_id], [to_report(body, "json")])
-        content = answer(cell_id, result)
-        if isinstance(result[0], ApiError):
-            raise result[0]
-        return content
+        [(reply, _)] = results = await engine.run([cell_id], [to_report(body, "json")])
+        [answer] = answers([cell_id], results)
+        if isinstance(reply, ApiError):
+            raise reply
+        return answer
 
     @routes.post("/slots", response_model=BulkAnswer, openapi_extra=_MSGPACK_TOO)
-    async def update_cells(body: Bulk, media: Media) -> dict[str, Any]:
+    async def update_cells(body: Bulk, media: Media) -> Body:
         """Many updates, answered in order; a bad one fails alone.
 
         A MessagePack request gets a MessagePack answer. There, counts may be packed as a byte
@@ -86,11 +79,12 @@ def router(runtime: Runtime) -> APIRouter:
                 reports.append(to_report(update, form))
             except (ValidationError, ApiError) as error:
                 refusal = error if isinstance(error, ApiError) else invalid(error.errors()[0])
-                cell_id: Any = item.get("cell_id") if isinstance(item, dict) else None
-                failures[position] = answer(cell_id, (refusal, True))
+                named: Any = item.get("cell_id") if isinstance(item, dict) else None
+                named = named if isinstance(named, str) else None
+                [failures[position]] = answers([named], [(refusal, True)])
             else:
                 cell_ids.append(update["cell_id"])
-        results = list(map(answer, cell_ids, await engine.run(cell_ids, reports)))
+        results = answers(cell_ids, await engine.run(cell_ids, reports))
         for position, failure in failures.items():
             results.insert(position, failure)
         return {"results": results}
@@ -102,17 +96,16 @@ def router(runtime: Runtime) -> APIRouter:
         listed = []
         if page:
             _, replies = cells.apply([cell for _, cell in page], [Read("none")] * len(page))
-            for (cell_id, _), reply in zip(page, replies, strict=True):
-                assert isinstance(reply, Reply)
-                listed.append(reply.body(cell_id, True))
-                del listed[-1]["forecast"]
+            listed = to_bodies([key for key, _ in page], [(reply, True) for reply in replies])
+        for summary in listed:
+            del summary["forecast"]
         return json_response({"cells": listed, "cursor": next_cursor})
 
     @routes.get("/cells/{cell_id:path}", response_model=CellAnswer)
     async def read_cell(cell_id: CellId) -> Response:
         """The current answer, shaped as the last update asked. Changes nothing."""
-        reply, durable = await engine.run_one(cell_id, Read())
-        return json_response(reply.body(cell_id, durable))
+        [answer] = to_bodies([cell_id], [await engine.run_one(cell_id, Read())])
+        return json_response(answer)
 
     @routes.delete("/cells/{cell_id:path}", status_code=204)
     async def delete_cell(cell_id: CellId) -> None:

@@ -139,7 +139,8 @@ class Cells:
         sent, fresh_slots, horizons = reports["slots"], plan.fresh_slots, reports["horizon_slots"]
         memory, seen_slots, knots = cells["memory"], cells["seen_slots"], cells["expected_shares"]
         scored = (plan.ahead == 0) & (seen_slots >= WARM_SLOTS) & (sent <= MAX_HORIZON_SLOTS)
-        misses = [mean_share(knots, sent), cells["occupied_share"]] - slots.occupied_share
+        guesses = mean_share(knots, sent), cells["occupied_share"]
+        errors = [np.square(guess - slots.occupied_share) for guess in guesses]
 
         starts = slots.ends - fresh_slots
         fresh = FreshSlots(
@@ -159,5 +160,5 @@ class Cells:
         cells["advised_probability"], cells["barred_s"] = advised[0], advised[1]
         seen_slots += fresh_slots
         knots[:] = forecast.shares[:, 2]
-        columns = horizons, probabilities, advised[0], scored, misses[0], misses[1]
+        columns = horizons, probabilities, advised[0], scored, *errors
         return Results(forecast, *[column.tolist() for column in columns])

@@ -55,13 +55,24 @@ for i, key in ipairs(KEYS) do
 end
 return conflicts
 """
-_IDS = "return redis.call('ZRANGEBYLEX', KEYS[1], '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2])"
-_SWEEP = """
-local ids = redis.call('ZRANGEBYLEX', KEYS[1], '(' .. ARGV[1], '+', 'LIMIT', 0, ARGV[2])
-for _, id in ipairs(ids) do
-  if redis.call('EXISTS', KEYS[1] .. ':' .. id) == 0 then redis.call('ZREM', KEYS[1], id) end
+# These two take indexes, and for each the id to go on from; then a limit.
+_IDS = """
+local ids = {}
+for i, index in ipairs(KEYS) do
+  ids[i] = redis.call('ZRANGEBYLEX', index, '(' .. ARGV[i], '+', 'LIMIT', 0, ARGV[#ARGV])
 end
-return {#ids == tonumber(ARGV[2]) and ids[#ids] or '', redis.call('ZCARD', KEYS[1])}
+return ids
+"""
+_SWEEP = """
+local results, limit = {}, tonumber(ARGV[#ARGV])
+for i, index in ipairs(KEYS) do
+  local ids = redis.call('ZRANGEBYLEX', index, '(' .. ARGV[i], '+', 'LIMIT', 0, limit)
+  for _, id in ipairs(ids) do
+    if redis.call('EXISTS', index .. ':' .. id) == 0 then redis.call('ZREM', index, id) end
+  end
+  results[i] = {#ids == limit and ids[#ids] or '', redis.call('ZCARD', index)}
+end
+return results
 """
 _PROBE = "return redis.call('SET', KEYS[1], '', 'PX', 1000)"
 
@@ -110,7 +121,7 @@ class RedisStore:
         self._client: Redis | RedisCluster = self._node
         self._identified = False
         self._shas = {s: self._node.register_script(s).sha for s in (_COMMIT, _IDS, _SWEEP, _PROBE)}
-        self._swept_to: dict[str, bytes] = {}
+        self._swept_to: dict[str, list[bytes]] = {}
 
     @staticmethod
     def _options(socket_timeout: float | None) -> dict[str, Any]:
@@ -153,10 +164,7 @@ class RedisStore:
     async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
         # Each tag holds about its share of a page. If one may hold more, ask them all for more.
         for quota in (2 * limit // TAGS + 8, limit):
-            calls = (
-                self._script(_IDS, [index_key(space, tag)], after, quota) for tag in range(TAGS)
-            )
-            by_tag = await self._bounded(_all(calls), _PROBE_TIMEOUT_S)
+            by_tag = await self._by_index(_IDS, space, [after.encode()] * TAGS, quota)
             ids = sorted(chain(*by_tag))[:limit]
             if all(
                 len(got) < quota or (len(ids) == limit and got[-1] >= ids[-1]) for got in by_tag
@@ -165,22 +173,26 @@ class RedisStore:
         keys = [key.decode() for key in ids]
         if not keys:
             return []
-        reading = self._by_node(self._client.mget, record_keys(space, keys))
-        replies = await self._bounded(reading, _PROBE_TIMEOUT_S)
-        found: dict[int, Any] = {
-            i: record for reply in replies for i, record in zip(*reply, strict=True)
-        }
-        return [(key, found[position] or b"") for position, key in enumerate(keys)]
+        records = await self._each(self._client.mget, record_keys(space, keys))
+        return [(key, record or b"") for key, record in zip(keys, records, strict=True)]
 
     async def sweep(self, space: str) -> int:
-        indexes = [index_key(space, tag) for tag in range(TAGS)]
-        calls = (
-            self._script(_SWEEP, [index], self._swept_to.get(index, b""), SWEEP_KEYS // TAGS)
-            for index in indexes
-        )
-        replies = await self._bounded(_all(calls), _PROBE_TIMEOUT_S)
-        self._swept_to.update(zip(indexes, (last for last, _ in replies), strict=True))
+        after = self._swept_to.get(space, [b""] * TAGS)
+        replies = await self._by_index(_SWEEP, space, after, SWEEP_KEYS // TAGS)
+        self._swept_to[space] = [last for last, _ in replies]
         return sum(count for _, count in replies)
+
+    async def _by_index(self, script: str, space: str, after: list[bytes], limit: int) -> list[Any]:
+        indexes = [index_key(space, tag).encode() for tag in range(TAGS)]
+        return await self._each(
+            lambda keys, ids: self._script(script, keys, *ids, limit), indexes, after
+        )
+
+    async def _each(self, send: Callable[..., Awaitable[Any]], *columns: list[bytes]) -> list[Any]:
+        """As `_by_node`, where a reply has an item for each key: the items, in the keys' order."""
+        replies = await self._bounded(self._by_node(send, *columns), _PROBE_TIMEOUT_S)
+        items = {i: item for reply in replies for i, item in zip(*reply, strict=True)}
+        return [items[position] for position in range(len(items))]
 
     async def probe(self) -> None:
         await self._bounded(self._probe(), _PROBE_TIMEOUT_S)

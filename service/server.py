@@ -81,7 +81,9 @@ async def _serve(settings: Settings) -> None:
         fingerprints = [card.fingerprint for card in runtime.cards.values()]
         log.info("listening", extra={"url": url, "models": fingerprints})
         connections = server.server_state.connections
-        watchdog = asyncio.create_task(drop_stalled(connections, settings.client_timeout_s))
+        watchdog = asyncio.create_task(
+            drop_stalled(connections, settings.client_timeout_s, _KEEP_ALIVE_S)
+        )
         await server.serve([listener])
         watchdog.cancel()
     log.info("stopped")

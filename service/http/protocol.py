@@ -1,6 +1,7 @@
-"""uvicorn's HTTP protocol, with each response sent in one system call.
+"""uvicorn's HTTP protocol, with each response sent in one system call, and no timer after it.
 
 uvicorn writes the head and the body apart, and the second write is a fifth of a small request.
+Its keep-alive timer is another twentieth, so the watchdog closes idle connections instead.
 """
 
 from asyncio import Transport
@@ -35,6 +36,16 @@ class _HeldWrites:
         return getattr(self._transport, name)
 
 
+class _NoTimer:
+    """Marks a connection as idle. uvicorn takes it away at the next request's first byte."""
+
+    def cancel(self) -> None:
+        pass
+
+
+_IDLE: Any = _NoTimer()
+
+
 class OneWriteProtocol(HttpToolsProtocol):
     """No route streams its answer, so nothing is lost by holding it until it is whole."""
 
@@ -44,4 +55,8 @@ class OneWriteProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._writes.flush()
-        super().on_response_complete()
+        if self.pipeline or self._writes.is_closing():
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+            self.timeout_keep_alive_task = _IDLE

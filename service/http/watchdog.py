@@ -1,28 +1,38 @@
-"""Drops clients that send, or read, too slowly. uvicorn times only idle keep-alives."""
+"""Drops clients that send, or read, too slowly, and closes connections that stay idle."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from typing import Any
 
 
-async def drop_stalled(connections: Iterable[Any], timeout_s: float) -> None:
-    """Abort each uvicorn connection that has been stuck on one request for two looks running.
+async def drop_stalled(connections: Iterable[Any], timeout_s: float, keep_alive_s: float) -> None:
+    """Look at each uvicorn connection every `timeout_s`, which costs a request nothing.
 
-    Looking now and then costs a request nothing, where a timer of its own would.
+    One that has been stuck on a request for two looks running is aborted.
     """
-    stalled: dict[Any, Any] = {}
+    # By connection: its request, whether it is idle after it, and since when.
+    waiting: dict[Any, tuple[Any, bool, float]] = {}
     while True:
         await asyncio.sleep(timeout_s)
-        before, stalled = stalled, {c: c.cycle for c in connections if _waits_for_client(c)}
-        for connection, cycle in stalled.items():
-            if connection in before and before[connection] is cycle:
-                connection.transport.abort()
+        before, waiting, now = waiting, {}, time.monotonic()
+        for connection in list(connections):
+            stuck = _waits_for_client(connection)
+            if stuck or connection.cycle.response_complete:
+                state = connection.cycle, not stuck
+                last = before.get(connection)
+                since = last[2] if last and last[:2] == state else now
+                waiting[connection] = *state, since
+                if stuck and since < now:
+                    connection.transport.abort()
+                elif now - since >= keep_alive_s:
+                    connection.transport.close()
 
 
 def _waits_for_client(connection: Any) -> bool:
     cycle = connection.cycle
     if cycle is None or connection.flow.write_paused:
         return True
-    if cycle.response_complete:  # its keep-alive timer stops at the next request's first byte
+    if cycle.response_complete:  # it stops being idle at the next request's first byte
         return connection.timeout_keep_alive_task is None
     return bool(cycle.more_body)

@@ -14,6 +14,8 @@ from service.errors import ApiError
 JSON = "application/json"
 MSGPACK = "application/msgpack"
 MAX_BODY_BYTES = 8 * 2**20
+# orjson parses twice as fast as pydantic, but refuses NaN, and takes eight times a body's size.
+_FAST_JSON_BYTES = 2 * 2**20
 
 _MEDIA_TYPES = {
     b"application/json": JSON,
@@ -34,9 +36,11 @@ def decode(body: bytes, media: str) -> Any:
         if media == MSGPACK:
             return ormsgpack.unpackb(body)
         try:
-            return orjson.loads(body)
-        except orjson.JSONDecodeError:  # it refuses NaN; pydantic's parser is half as fast
-            return from_json(body)
+            if len(body) <= _FAST_JSON_BYTES:
+                return orjson.loads(body)
+        except orjson.JSONDecodeError:
+            pass
+        return from_json(body, cache_strings="keys")
     except ValueError as error:
         raise ApiError("malformed_body", f"the body is not valid {media}: {error}") from None
 

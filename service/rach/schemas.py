@@ -24,18 +24,14 @@ MAX_BULK_UPDATES = 2000
 DEFAULT_DELAY_S = 1.5
 MAX_SLOT_INDEX = 2**53 - 1  # exact in every JSON parser
 
-# Checked in `updates`, which reads the three series together.
-Counts = Annotated[
-    Any,
-    WithJsonSchema(
-        {
-            "type": ["array", "null"],
-            "items": {"type": "number", "minimum": 0},
-            "minItems": 1,
-            "maxItems": MAX_UPDATE_SLOTS,
-        }
-    ),
-]
+# Checked in `counts`, which reads the three series together.
+_COUNTS = {
+    "type": "array",
+    "items": {"type": "number", "minimum": 0},
+    "minItems": 1,
+    "maxItems": MAX_UPDATE_SLOTS,
+}
+Counts = Annotated[Any, WithJsonSchema({"anyOf": [_COUNTS, {"type": "null"}]})]
 _EXAMPLE: dict[str, Any] = {
     "start_slot": 6000,
     "preambles": 54,

@@ -16,9 +16,10 @@ from service.rach import ordering, updates
 from service.rach.advice import advice
 from service.rach.answers import Outcome, Reply, Results
 from service.rach.cell import FORMAT_VERSION, REPORT, SUMMARY, Table, row_bytes, set_last_update
+from service.rach.counts import as_array, too_many_preambles
 from service.rach.ordering import Plan
 from service.rach.snapshots import Snapshots
-from service.rach.updates import Read, Report, as_array
+from service.rach.updates import Read, Report
 from service.settings import Settings
 from service.state.engine import Engine
 
@@ -113,7 +114,7 @@ class Cells:
             row: ordering.stale_update(cells[row], reports[row]) for row in plan.in_the_past
         }
         for row in slots.overfull.nonzero()[0].tolist():
-            refusals[row] = updates.too_many_preambles(asked[row], reports[row])
+            refusals[row] = too_many_preambles(asked[row].first, asked[row].second, reports[row])
         for row in plan.read:
             if states[row] is None:
                 refusals[row] = ApiError("unknown_cell", "no such cell; POST its slots first")

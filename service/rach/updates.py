@@ -1,18 +1,14 @@
-"""What the engine is asked of a cell. An update's series are checked here, and become counts."""
+"""What the engine is asked of a cell. An update and a read both become a Report."""
 
 from collections.abc import Callable
 from functools import lru_cache
 from operator import itemgetter
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-from msgspec import Struct, msgpack
-from numpy.typing import NDArray
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
 from models.rach import layout
-from service.errors import ApiError, invalid
 from service.rach.cell import (
     OPTIONS,
     READ,
@@ -23,21 +19,13 @@ from service.rach.cell import (
     Options,
     last_update,
 )
-from service.rach.schemas import MAX_UPDATE_SLOTS, Update
+from service.rach.counts import Series, counts_of, recent_of_bins
+from service.rach.schemas import Update
 from service.rach.series import Form, Shape, shape_of
-
-Series = bytes | NDArray[np.float64]  # a byte a slot, or sums over bins
-
-_NUMBERS = TypeAdapter(
-    Annotated[list[Annotated[float, Field(ge=0, le=64 * MAX_UPDATE_SLOTS)]], Field(fail_fast=True)],
-    config=ConfigDict(strict=True, allow_inf_nan=False),
-)
-
 
 _SETTINGS = itemgetter(
     "preambles", "slot_ms", "bin_slots", "horizon_slots", "resolution_slots", "coverage", "barring"
 )
-_to_msgpack = msgpack.Encoder().encode
 _SLOTS_PER_COST = 120
 _NO_CELL = Options(4, 5, True, 1, 1, 1, 0), b"\0", b"\0"
 
@@ -102,33 +90,19 @@ def to_reading(read: Read, cell: bytes | None) -> Report:
 
 
 def to_report(update: Update, form: Form) -> Report:
-    """Raises ApiError. That the counts fit the preambles is checked later, a round at a time."""
-    first, second, occupied = update["succeeded"], update["collided"], update["occupied"]
-    bin_slots, split_known = update["bin_slots"], occupied is None
-    if not split_known:
-        if first is not None or second is not None:
-            raise _invalid("occupied replaces succeeded and collided; send one or the other")
-        first = occupied
-    elif first is None or second is None:
-        raise _invalid("send both succeeded and collided, or else occupied")
-    if type(first) is bytes:
+    """Raises ApiError. Packed counts get a packed forecast, whatever the `form`."""
+    first, second = counts_of(update)
+    bin_slots, occupied = update["bin_slots"], update["occupied"]
+    if type(update["succeeded"] or occupied) is bytes:
         form = "packed"
-    first = _series(first, "succeeded" if split_known else "occupied", bin_slots)
-    values = len(first)
-    second = _series(second if split_known else bytes(values), "collided", bin_slots)
-    if values != len(second):
-        raise _invalid(
-            f"succeeded has {values} values and collided {len(second)}; "
-            "they must have the same length"
-        )
-    if not values:
-        raise _invalid("succeeded and collided, or occupied, must hold at least one value")
-    start_slot, slots = update["start_slot"], values * bin_slots
-    options, description, shape, seed, cost = _prepare_sent(_SETTINGS(update), split_known, form)
+    start_slot, slots = update["start_slot"], len(first) * bin_slots
+    options, description, shape, seed, cost = _prepare_sent(
+        _SETTINGS(update), occupied is None, form
+    )
     if bin_slots == 1:
         recent_first, recent_second = first[-RECENT_SLOTS:], second[-RECENT_SLOTS:]
     else:
-        recent_first, recent_second = _recent_of_bins(first, second, bin_slots)
+        recent_first, recent_second = recent_of_bins(first, second, bin_slots)
     row = REPORT_ROW.pack(
         options,
         start_slot + slots,
@@ -142,67 +116,3 @@ def to_report(update: Update, form: Form) -> Report:
         RESET if update["reset"] else UPDATE,
     )
     return Report(row, first, second, shape, cost + slots // _SLOTS_PER_COST)
-
-
-def _recent_of_bins(first: Series, second: Series, bin_slots: int) -> tuple[bytes, bytes]:
-    """The last slots as whole counts, rounded so that their sum stays within the preambles."""
-    bins = -(-RECENT_SLOTS // bin_slots)
-    sums = np.array([first[-bins:], second[-bins:]])
-    sums[0] += sums[1]
-    counts = np.minimum(sums / bin_slots + 0.5, 255).astype(np.uint8)
-    counts[0] -= counts[1]
-    recent = counts.repeat(min(bin_slots, RECENT_SLOTS), axis=1)[:, -RECENT_SLOTS:]
-    return recent[0].tobytes(), recent[1].tobytes()
-
-
-def _series(values: Any, name: str, bin_slots: int) -> Series:
-    packed = type(values) is bytes
-    if packed or type(values) is list:
-        length = len(values)
-        if length * bin_slots > MAX_UPDATE_SLOTS:
-            raise ApiError(
-                "too_large", "an update holds at most 60,000 slots, bins expanded; send several"
-            )
-        if packed:
-            return values if bin_slots == 1 else as_array(values).astype(float)
-        # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a higher
-        # byte. So this checks and converts at once, where `bytes` would take `true` for 1.
-        try:
-            counts = _to_msgpack(values)[1 if length < 16 else 3 :]
-        except (OverflowError, RecursionError):
-            pass
-        else:
-            if bin_slots == 1 and counts.isascii():
-                return counts
-    try:
-        numbers = np.array(_NUMBERS.validate_python(values))
-    except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
-        raise invalid({**problem, "loc": (name, *problem["loc"])}) from None
-    if bin_slots > 1:
-        return numbers
-    if (fractional := np.flatnonzero(numbers % 1)).size:
-        raise _invalid(
-            f"{name}[{fractional[0]}]: a count must be a whole number unless bin_slots is over 1"
-        )
-    return numbers.clip(max=255).astype(np.uint8).tobytes()
-
-
-def as_array(series: Series) -> NDArray[np.uint8 | np.float64]:
-    return series if isinstance(series, np.ndarray) else np.frombuffer(series, np.uint8)
-
-
-def _invalid(message: str) -> ApiError:
-    return ApiError("invalid_value", message)
-
-
-def too_many_preambles(report: Report, row: np.void) -> ApiError:
-    index = (as_array(report.first).astype(float) + as_array(report.second)).argmax()
-    total = (
-        f"succeeded[{index}] + collided[{index}]" if row["split_known"] else f"occupied[{index}]"
-    )
-    limit = "preambles" if row["bin_slots"] == 1 else "preambles x bin_slots"
-    return _invalid(
-        f"{total} is above {limit} ({row['preambles'] * row['bin_slots']}); "
-        "count preambles, not devices"
-    )

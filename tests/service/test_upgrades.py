@@ -13,13 +13,18 @@ from tests.support.processes import Service
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 OLD_MODEL = FIXTURES / "model-format-1"
-CELL = json.loads((FIXTURES / "cell-format-1.json").read_text())
+
+
+@pytest.fixture(params=[1, 2], ids="format {}".format)
+def stored(request):
+    """A cell's record, its last update, and what was answered then and for the next one."""
+    return json.loads((FIXTURES / f"cell-format-{request.param}.json").read_text())
 
 
 @pytest.fixture
-def old_store(store, request):
-    """A store that holds cell "a" where, and as, format 1 put it."""
-    record = bytes.fromhex(CELL["record_hex"])
+def old_store(store, stored, request):
+    """A store that holds cell "a" where, and as, a release put it."""
+    record = bytes.fromhex(stored["record_hex"])
     if "redis_url" in store:
         client = request.getfixturevalue("redis").client
         client.set("slotcast:cell:{3}:a", record)
@@ -31,25 +36,28 @@ def old_store(store, request):
     return store
 
 
-def test_format_1_opens_whole(start, old_store):
+def test_every_format_opens_whole(start, old_store, stored):
     service = start(Service(**old_store, model_dir=OLD_MODEL))
     [listed] = service.get("/cells").json()["cells"]
-    for field in ("next_slot", "gap_slots", "updated_at", "model"):
-        assert listed[field] == CELL["read"][field]
-    retry = post(service, "a", CELL["last_update"])
+    for field in ("next_slot", "gap_slots", "updated_at", "model", "advice"):
+        assert listed[field] == stored["read"][field]
+    assert_same_forecast(service.get("/cells/a").json() | {"status": "ready"}, stored["read"])
+    recent = service.get("/live/cell?cell_id=a").json()["recent"]
+    assert recent == {name: stored["last_update"][name] for name in ("succeeded", "collided")}
+    retry = post(service, "a", stored["last_update"])
     assert retry["replayed"]
-    assert_same_forecast(retry, CELL["read"])
-    assert_same_forecast(post(service, "a", CELL["next_update"]), CELL["next_answer"])
+    assert_same_forecast(retry, stored["read"])
+    assert_same_forecast(post(service, "a", stored["next_update"]), stored["next_answer"])
 
 
-def test_under_new_weights_a_cell_keeps_its_position_and_warms_again(start, old_store):
+def test_under_new_weights_a_cell_keeps_its_position_and_warms_again(start, old_store, stored):
     service = start(Service(**old_store))
-    retry = post(service, "a", CELL["last_update"])
+    retry = post(service, "a", stored["last_update"])
     assert (retry["replayed"], retry["status"], retry["next_slot"]) == (True, "warming", 2138)
     assert service.post("/cells/a/slots", json=update(0, 100)).status_code == 409
-    answer = post(service, "a", CELL["next_update"])
+    answer = post(service, "a", stored["next_update"])
     assert (answer["gap_slots"], answer["status"]) == (0, "warming")
-    assert_same_forecast(answer, post(service, "fresh", CELL["next_update"]))
+    assert_same_forecast(answer, post(service, "fresh", stored["next_update"]))
 
 
 def test_a_newer_format_is_never_overwritten(start, redis):

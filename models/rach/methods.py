@@ -94,6 +94,7 @@ class Rolling:
     def predict_each(self, nows: Sequence[int]) -> Prediction:
         """It keeps no state, so many moments can share a batch: [nows x cells]."""
         slots = min(self._slots, nows[0])
+        assert slots == self._slots or len(nows) == 1
         fresh = self._feed.spans([now - slots for now in nows], slots)
         _, forecast = self._predictor.update(self._predictor.blank(len(fresh.lengths)), fresh)
         return _prediction(forecast)

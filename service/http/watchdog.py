@@ -9,7 +9,8 @@ from typing import Any
 async def drop_stalled(connections: Iterable[Any], timeout_s: float, keep_alive_s: float) -> None:
     """Look at each uvicorn connection every `timeout_s`, which costs a request nothing.
 
-    One that has been stuck on a request for two looks running is aborted.
+    One that has been stuck on a request for two looks running is aborted. An idle one is closed
+    within two looks of `keep_alive_s`.
     """
     # By connection: its request, whether it is idle after it, and since when.
     waiting: dict[Any, tuple[Any, bool, float]] = {}

@@ -74,6 +74,7 @@ REPORT = np.dtype(
     ]
 )
 REPORT_ROW = struct.Struct(f"<{OPTIONS.size}sqQq{RECENT_SLOTS}s{RECENT_SLOTS}s{4 * CHANNELS}sqqq")
+assert REPORT_ROW.size == REPORT.itemsize
 UPDATE, RESET, READ = range(3)  # kinds
 
 

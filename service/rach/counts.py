@@ -57,15 +57,14 @@ def _series(values: Any, name: str, bin_slots: int) -> Series:
             )
         if packed:
             return values if bin_slots == 1 else as_array(values).astype(float)
-        # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a higher
-        # byte. So this checks and converts at once, where `bytes` would take `true` for 1.
-        try:
-            counts = _to_msgpack(values)[1 if length < 16 else 3 :]
-        except (OverflowError, RecursionError):
-            pass
-        else:
-            if bin_slots == 1 and counts.isascii():
-                return counts
+        if bin_slots == 1:
+            # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a
+            # higher byte. So this checks and converts at once; `bytes` would take `true` for 1.
+            try:
+                if (counts := _to_msgpack(values)[1 if length < 16 else 3 :]).isascii():
+                    return counts
+            except (OverflowError, RecursionError):
+                pass
     try:
         numbers = np.array(_NUMBERS.validate_python(values))
     except ValidationError as error:

@@ -116,7 +116,8 @@ def add_routes(routes: APIRouter, cells: Cells, engine: CellEngine) -> None:
     async def view_cell(cell_id: Annotated[StreamId, Query(examples=["a"])]) -> Response:
         """A cell's last slots and its longest forecast, with a 90% band and advice."""
         view, durable = await engine.run_one(cell_id, Read(adjust=_in_full))
-        asked, first, second = last_update(view.outcome.cells[view.row].tobytes())
+        assert view.cell
+        asked, first, second = last_update(view.cell)
         split = {"succeeded": list(first), "collided": list(second)}
         return json_response(
             to_bodies([cell_id], [(view, durable)])[0]

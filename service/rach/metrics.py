@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from models.rach.forecast import FLAG_PROBABILITY
 from service.errors import ApiError
 from service.metrics import AtScrape, labelled
-from service.rach.answers import Body, Reply
+from service.rach.answers import Reply
 from service.rach.subject import CellEngine, Cells
 
 RISKIEST_CELLS = 1000
@@ -44,12 +44,16 @@ class RachMetrics:
         riskiest = np.argsort(-risks)[:RISKIEST_CELLS].tolist()
         self._riskiest = [(cell_ids[row], risks[row]) for row in riskiest]
 
-    def count(self, results: list[tuple[Reply | ApiError, bool]], bodies: list[Body]) -> None:
-        """The engine's results for some updates, and the answers made of them."""
-        for (reply, durable), body in zip(results, bodies, strict=True):
+    def count_refusal(self) -> None:
+        self._refused += 1
+
+    def count(self, results: list[tuple[Reply | ApiError, bool]]) -> None:
+        """The engine's results for some updates."""
+        for reply, durable in results:
             if not isinstance(reply, Reply):
-                self._refused += 1
+                self.count_refusal()
                 continue
+            body = reply.body
             if not durable:
                 self._not_durable += 1
             if body["replayed"]:
@@ -61,11 +65,10 @@ class RachMetrics:
             if body["gap_slots"]:
                 self._gaps += 1
                 self._gap_slots += body["gap_slots"]
-            worked_out, row = reply.outcome.results, reply.row
-            if worked_out.scored[row]:
+            if reply.scored:
                 self._scored += 1
-                self._model_error += worked_out.model_errors[row]
-                self._persistence_error += worked_out.persistence_errors[row]
+                self._model_error += reply.model_error
+                self._persistence_error += reply.persistence_error
 
     def _collect(self) -> Iterator[Metric]:
         yield labelled(

@@ -11,7 +11,7 @@ from service.http.bodies import JSON, MSGPACK, json_response
 from service.http.direct import Media
 from service.http.fields import Cursor, PageLimit, StreamId
 from service.rach import live
-from service.rach.answers import Body, Reply, to_bodies
+from service.rach.answers import Body, refusal_body, to_bodies
 from service.rach.metrics import RachMetrics
 from service.rach.schemas import (
     FEW_FIELDS,
@@ -48,19 +48,14 @@ def router(runtime: Runtime) -> APIRouter:
     validate = TypeAdapter(Annotated[CellUpdate, FEW_FIELDS]).validator.validate_python
     routes = APIRouter(tags=["RACH forecast"])
 
-    def answers(cell_ids: list[str], results: list[tuple[Reply | ApiError, bool]]) -> list[Body]:
-        bodies = to_bodies(cell_ids, results)
-        metrics.count(results, bodies)
-        return bodies
-
     @routes.post("/cells/{cell_id:path}/slots", response_model=Answer)
     async def update_cell(cell_id: CellId, body: Annotated[Update, FEW_FIELDS]) -> Body:
         """Apply a cell's next slots, and forecast. The first update creates the cell."""
         [(reply, _)] = results = await engine.run([cell_id], [to_report(body, "json")])
-        [answer] = answers([cell_id], results)
+        metrics.count(results)
         if isinstance(reply, ApiError):
             raise reply
-        return answer
+        return to_bodies([cell_id], results)[0]
 
     @routes.post("/slots", response_model=BulkAnswer, openapi_extra=_MSGPACK_TOO)
     async def update_cells(body: Bulk, media: Media) -> Body:
@@ -79,15 +74,19 @@ def router(runtime: Runtime) -> APIRouter:
                 reports.append(to_report(update, form))
             except (ValidationError, ApiError) as error:
                 refusal = error if isinstance(error, ApiError) else invalid(error.errors()[0])
-                named: Any = item.get("cell_id") if isinstance(item, dict) else None
-                named = named if isinstance(named, str) else None
-                [failures[position]] = answers([named], [(refusal, True)])
+                named = item.get("cell_id") if isinstance(item, dict) else None
+                failures[position] = refusal_body(
+                    named if isinstance(named, str) else None, refusal
+                )
+                metrics.count_refusal()
             else:
                 cell_ids.append(update["cell_id"])
-        results = answers(cell_ids, await engine.run(cell_ids, reports))
+        results = await engine.run(cell_ids, reports)
+        metrics.count(results)
+        bodies = to_bodies(cell_ids, results)
         for position, failure in failures.items():
-            results.insert(position, failure)
-        return {"results": results}
+            bodies.insert(position, failure)
+        return {"results": bodies}
 
     @routes.get("/cells", response_model=CellPage)
     async def list_cells(cursor: Cursor = "", limit: PageLimit = 100) -> Response:

@@ -86,7 +86,9 @@ def _rows(thousandths: NDArray[np.float32], lengths: list[int] | None, form: For
         text[ends] = ord("]")
     else:
         items = np.divide(thousandths, 1000, out=thousandths)
-    rows, width = (list(items), 1) if form == "numbers" else (row_bytes(items), items.itemsize)
+    # Copies, so that one answer does not keep a whole round's numbers in memory.
+    rows: list[Any] = [*map(np.array, items)] if form == "numbers" else row_bytes(items)
+    width = 1 if form == "numbers" else items.itemsize
     if lengths:
         rows = [row[: width * length] for row, length in zip(rows, lengths, strict=True)]
     return list(map(Fragment, rows)) if form == "json" else rows

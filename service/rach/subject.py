@@ -1,8 +1,8 @@
 """Cells on the state engine. A round's updates and reads are worked out together, as columns."""
 
 import time
-from collections.abc import Iterable, Sequence
-from itertools import compress, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from models.rach.predictor import FreshSlots, Predictor
 from service.errors import ApiError
 from service.rach import ordering, updates
 from service.rach.advice import advice
-from service.rach.answers import Outcome, Reply, Results
+from service.rach.answers import Reply, Results, make_bodies
 from service.rach.cell import FORMAT_VERSION, REPORT, SUMMARY, Table, row_bytes, set_last_update
 from service.rach.counts import as_array, too_many_preambles
 from service.rach.ordering import Plan
@@ -99,7 +99,7 @@ class Cells:
 
     def apply(
         self, states: Sequence[bytes | None], requests: Sequence[Report | Read]
-    ) -> tuple[Sequence[bytes | None], Sequence[Reply | ApiError]]:
+    ) -> tuple[Sequence[bytes | None], Iterator[Reply | ApiError]]:
         """Every row goes through the model; where a cell must not change, the result is dropped."""
         asked = [
             request if isinstance(request, Report) else updates.to_reading(request, state)
@@ -125,12 +125,20 @@ class Cells:
             for row in kept:
                 new_states[row] = states[row]
             cells = self._table(new_states)
-        statuses, shapes = self._statuses(cells, plan.read), [report.shape for report in asked]
-        outcome = Outcome(self._predictor.fingerprint, cells, statuses, shapes, plan, results)
-        replies: list[Reply | ApiError] = [*map(Reply, repeat(outcome), range(len(cells)))]
-        for row, refusal in refusals.items():
-            replies[row] = refusal
-        return new_states, replies
+
+        def replies() -> Iterator[Reply | ApiError]:
+            """Made after the commit: never for a round that must be worked out again, and else
+            just before they are encoded, while they are still in the CPU's cache."""
+            statuses, shapes = self._statuses(cells, plan.read), [each.shape for each in asked]
+            bodies = make_bodies(
+                self._predictor.fingerprint, cells, statuses, shapes, plan, results
+            )
+            made: list[Reply | ApiError] = [*map(Reply, bodies, new_states, *results.scores)]
+            for row, refusal in refusals.items():
+                made[row] = refusal
+            yield from made
+
+        return new_states, replies()
 
     def _advance(self, cells: Table, reports: Table, slots: _Slots, plan: Plan) -> Results:
         """Run the model, and write each report into its row of `cells`."""
@@ -161,5 +169,7 @@ class Cells:
         cells["advised_probability"], cells["barred_s"] = advised[0], advised[1]
         seen_slots += fresh_slots
         knots[:] = forecast.shares[:, 2]
-        columns = horizons, probabilities, advised[0], scored, *errors
-        return Results(forecast, *[column.tolist() for column in columns])
+        scores = [scored.tolist(), *(error.tolist() for error in errors)]
+        return Results(
+            forecast, horizons.tolist(), probabilities.tolist(), advised[0].tolist(), scores
+        )

@@ -8,8 +8,8 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
 
 from service.errors import ApiError, overloaded, store_away
 from service.state import envelope
@@ -50,9 +50,12 @@ class Engine(Generic[State, Request, Answer]):
     ) -> None:
         self._subject, self._link, self._store = subject, link, link.store
         self._max_streams = max_streams
-        self._streams = self._opening = 0  # stored, and being created by rounds under way
+        self._streams = 0
         self._cache: Cache[State] = Cache(cache_streams)
-        self._rounds = Rounds(self._run_round, at_once=2)
+        # Near the limit, a round must know how many streams the one before it has created.
+        self._rounds = Rounds(
+            self._run_round, lambda: self._streams + 2 * ROUND_COST <= max_streams
+        )
         self._write_numbers = itertools.count()
         self._unaudited: list[str] = []
         self._metrics = metrics.of(subject.name, self._cache, lambda: self._streams)
@@ -143,9 +146,9 @@ class Engine(Generic[State, Request, Answer]):
         for entry in entries:
             if entry.expires_at <= now:
                 entry.state, entry.unsaved = None, False
-        states, answers, opened = self._compute(entries, operations)
+        states, asked, answers = self._compute(entries, operations)
+        refusals = self._refuse_past_the_limit(entries, states)
         writes = self._writes(keys, entries, states, operations, expires_at)
-        self._opening += opened
         try:
             conflicts = await self._link.call(
                 self._store.commit, self._subject.name, writes, self._subject.expiry_s
@@ -153,16 +156,16 @@ class Engine(Generic[State, Request, Answer]):
             durable = True
         except StoreAwayError:
             conflicts, durable = {}, False
-        finally:
-            self._opening -= opened
 
-        again, put = [], self._cache.put
+        # A conflict may show that a stream which seemed new, and took up room, is not.
+        again = [i for i in refusals if conflicts and attempts and i not in conflicts]
+        put = self._cache.put
         for i, (key, _, record) in enumerate(writes):
             entry, state = entries[i], states[i]
             if i in conflicts:
                 resolved = self._resolve(key, entry, conflicts[i])
                 if isinstance(resolved, ApiError) or not attempts:
-                    answers[i] = resolved if isinstance(resolved, ApiError) else overloaded()
+                    refusals[i] = resolved if isinstance(resolved, ApiError) else overloaded()
                 else:
                     entries[i] = resolved
                     again.append(i)
@@ -171,10 +174,10 @@ class Engine(Generic[State, Request, Answer]):
                 if record:
                     entry.stored_token, entry.unsaved = record[:TOKEN_BYTES], False
             elif operations[i] is _DELETE:
-                answers[i] = store_away("deleting")
+                refusals[i] = store_away("deleting")
                 continue
             elif record and not self._cache.has_room_for_unsaved(key):
-                answers[i] = store_away("memory is full of unsaved streams, so another one")
+                refusals[i] = store_away("memory is full of unsaved streams, so another one")
                 continue
             elif record:
                 entry.unsaved = True
@@ -185,7 +188,12 @@ class Engine(Generic[State, Request, Answer]):
                 entry.state, entry.expires_at = state, expires_at
             put(key, entry, changed)
 
-        results = [(answer, durable) for answer in answers]
+        results: list[tuple[Any, bool]] = [(None, durable)] * len(keys)
+        if len(again) < len(keys):
+            for i, answer in zip(asked, answers, strict=True):
+                results[i] = answer, durable
+        for i, refusal in refusals.items():
+            results[i] = refusal, durable
         if again:
             retried = await self._settle(
                 [keys[i] for i in again],
@@ -199,32 +207,42 @@ class Engine(Generic[State, Request, Answer]):
 
     def _compute(
         self, entries: list[Entry[State]], operations: list[Request | _Chore]
-    ) -> tuple[list[State | None], list[Answer | ApiError], int]:
-        """The new states, the answers, and the number of streams that they create."""
+    ) -> tuple[list[State | None], list[int], Iterable[Answer | ApiError]]:
+        """The new states; the positions of the subject's requests, and their answers."""
         states = [entry.state for entry in entries]
-        answers: list[Answer | ApiError] = [None] * len(entries)  # type: ignore[list-item]
-        asked, requests, opened = [], [], 0
+        asked, requests = [], []
         for i, operation in enumerate(operations):
-            if type(operation) is not _Chore:
+            if not isinstance(operation, _Chore):
                 asked.append(i)
                 requests.append(operation)
             elif operation is _DELETE:
                 states[i] = None
-        if asked:
-            room = self._max_streams - self._streams - self._opening
-            applied = self._subject.apply([states[i] for i in asked], requests)  # type: ignore[arg-type]
-            for i, state, answer in zip(asked, *applied, strict=True):
-                if states[i] is None and state is not None:
-                    if opened >= room:
-                        answers[i] = ApiError(
-                            "too_many_streams",
-                            f"the limit of {self._max_streams} {self._subject.name} streams is "
-                            "reached; delete some, or raise --max-streams",
-                        )
-                        continue
-                    opened += 1
-                states[i], answers[i] = state, answer
-        return states, answers, opened
+        if not asked:
+            return states, asked, ()
+        applied, answers = self._subject.apply([states[i] for i in asked], requests)
+        for i, state in zip(asked, applied, strict=True):
+            states[i] = state
+        return states, asked, answers
+
+    def _refuse_past_the_limit(
+        self, entries: list[Entry[State]], states: list[State | None]
+    ) -> dict[int, ApiError]:
+        """Takes the new streams that there is no room for out of `states`."""
+        room, refusals = max(self._max_streams - self._streams, 0), {}
+        if room < len(states):
+            new = [
+                i
+                for i, entry in enumerate(entries)
+                if entry.state is None and states[i] is not None
+            ]
+            for i in new[room:]:
+                states[i] = None
+                refusals[i] = ApiError(
+                    "too_many_streams",
+                    f"the limit of {self._max_streams} {self._subject.name} streams is "
+                    "reached; delete some, or raise --max-streams",
+                )
+        return refusals
 
     def _writes(
         self,

@@ -43,7 +43,7 @@ class _Round(Struct, Generic[Operation]):
 class Rounds(Generic[Operation, Result]):
     """Runs a round as soon as there is work; no timer waits for one to fill.
 
-    Up to `at_once` rounds overlap, so that one is computed while another waits for the store.
+    While `may_overlap` says so, a second round is computed as the first waits for the store.
     They never share a key. A job that does not fit goes to the back of the queue with what is
     left of it, so a long one delays the others by a round at a time. A job's operations on one
     key keep their order.
@@ -52,21 +52,22 @@ class Rounds(Generic[Operation, Result]):
     def __init__(
         self,
         run: Callable[[list[str], list[Operation]], Awaitable[list[Result]]],
-        at_once: int = 1,
+        may_overlap: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._run, self._at_once = run, at_once
+        self._run, self._may_overlap = run, may_overlap
         self._queue: deque[_Job[Operation]] = deque()
         self._admitted_cost = self._waiting_cost = self._long_jobs = 0
         self._busy_keys: set[str] = set()
         self._workers: set[asyncio.Task[None] | None] = set()
-        self._loop: asyncio.AbstractEventLoop  # kept while there is work: asking is a system call
 
     def submit(
         self, keys: Sequence[str], operations: Sequence[Operation], costs: Sequence[int]
     ) -> asyncio.Future[list[Result]]:
         """The operations' results, in order. Raises `overloaded` before any has begun."""
-        self._loop = loop = self._loop if self._workers else asyncio.get_running_loop()
-        done: asyncio.Future[list[Result]] = loop.create_future()
+        workers = len(self._workers)
+        if not workers:  # asking for the loop is a system call
+            self._loop = asyncio.get_running_loop()
+        done: asyncio.Future[list[Result]] = self._loop.create_future()
         cost, count = sum(costs), len(keys)
         if not count:
             done.set_result([])
@@ -83,10 +84,12 @@ class Rounds(Generic[Operation, Result]):
         self._waiting_cost += cost
         self._admitted_cost += turn_cost
         self._long_jobs += long
-        workers = len(self._workers)
-        if not workers or (workers < self._at_once and self._waiting_cost >= _OVERLAP_COST):
-            self._workers.add(loop.create_task(self._work()))
+        if not workers or (workers == 1 and self._overlaps()):
+            self._workers.add(self._loop.create_task(self._work()))
         return done
+
+    def _overlaps(self) -> bool:
+        return self._waiting_cost >= _OVERLAP_COST and self._may_overlap()
 
     async def _work(self) -> None:
         while await self._run_round():  # noqa: ASYNC110
@@ -126,7 +129,7 @@ class Rounds(Generic[Operation, Result]):
     def _take(self) -> _Round[Operation]:
         taken: _Round[Operation] = _Round()
         queue, busy, room, blocked = self._queue, self._busy_keys, ROUND_COST, []
-        if busy and self._waiting_cost < _OVERLAP_COST:
+        if busy and not self._overlaps():
             return taken
         # A job is split only if it is the first of its round.
         while queue and (queue[0].waiting_cost <= room or not taken.keys):

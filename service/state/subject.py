@@ -1,6 +1,6 @@
 """What a kind of stream (cells, UEs, devices) gives the state engine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from service.errors import ApiError
@@ -23,9 +23,10 @@ class Subject(Protocol[State, Request_contra, Answer_co]):
 
     def apply(
         self, states: Sequence[State | None], requests: Sequence[Request_contra]
-    ) -> tuple[Sequence[State | None], Sequence[Answer_co | ApiError]]:
+    ) -> tuple[Sequence[State | None], Iterable[Answer_co | ApiError]]:
         """One request per stream, in a batch; None is a stream that does not exist.
 
         It must change nothing, metrics included: it runs again when the store holds a newer
-        state. Return the very same state object to leave a stream as it is.
+        state. Return the very same state object to leave a stream as it is. The answers are read
+        after the commit, so a generator can put off making them.
         """

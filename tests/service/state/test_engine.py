@@ -238,7 +238,7 @@ def test_overlapping_rounds_share_no_key_and_keep_a_jobs_order(seed):
                 assert await results == operations
 
     async def scenario():
-        rounds = Rounds(run, at_once=2)
+        rounds = Rounds(run, may_overlap=lambda: True)
         await asyncio.gather(*(client(rounds, name) for name in "abcd"))
         for _ in range(QUEUED_ROUNDS):  # a failed job gives up its place
             with pytest.raises(RuntimeError):
@@ -251,10 +251,25 @@ def test_overlapping_rounds_share_no_key_and_keep_a_jobs_order(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_overlapping_rounds_together_keep_to_the_limit_on_streams(replica, seed):
-    engine, _ = replica(seed, max_streams=300)
+    engine, _ = replica(seed, max_streams=900)
 
     async def scenario():
-        jobs = [engine.run([f"{job}-{n}" for n in range(200)], [1] * 200) for job in range(3)]
+        jobs = [engine.run([f"{job}-{n}" for n in range(200)], [1] * 200) for job in range(6)]
         return [answer for answer, _ in chain(*await asyncio.gather(*jobs))]
 
-    assert asyncio.run(scenario()).count((1,)) == 300
+    assert asyncio.run(scenario()).count((1,)) == 900
+
+
+@pytest.mark.parametrize("job_size", [70, 170])
+def test_stored_streams_that_are_not_in_memory_take_no_more_room(replica, job_size):
+    (first, _), (restarted, _) = replica(), replica(max_streams=170)
+    keys = [str(n) for n in range(170)]
+
+    async def scenario():
+        await first.run(keys[:100], [1] * 100)
+        await restarted.tidy()
+        parts = [keys[at : at + job_size] for at in range(0, 170, job_size)]
+        jobs = [restarted.run(part, [2] * len(part)) for part in parts]
+        return [answer for answer, _ in chain(*await asyncio.gather(*jobs))]
+
+    assert asyncio.run(scenario()) == [(1, 2)] * 100 + [(2,)] * 70

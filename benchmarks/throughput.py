@@ -8,7 +8,7 @@ Servers run on core 0; wrk and Redis on core 1. The cases alternate, and medians
 import argparse
 import json
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from statistics import median
 
@@ -16,7 +16,7 @@ import httpx
 import psutil
 from tqdm import tqdm
 
-from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, cpu_seconds, resident_bytes
+from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, cpu_seconds, paused, resident_bytes
 from models.report import Table, show
 from tests.support.cells import post_bulk, update
 from tests.support.processes import SLOTCAST, Process, Redis, Service, clean_environment, free_port
@@ -144,6 +144,8 @@ def main(peers_python, rounds, seconds, only):
         every = cases(stack, peers_python.absolute())
         chosen = {name: case for name, case in every.items() if only in name}
         many, filler = every["slotcast, bulk MessagePack, 100,000 cells"]
+        # Even when idle it polls, which would take 6% of the others' core and empty its caches.
+        litserve, _ = every["LitServe"]
         empty_bytes = resident_bytes(many)
         if any(server is many for server, _ in chosen.values()):
             fill(many, filler.cells)
@@ -153,7 +155,8 @@ def main(peers_python, rounds, seconds, only):
             server, traffic = chosen[name]
             if server is many:  # its two cases share their cells
                 traffic.next_slot = max(t.next_slot for s, t in every.values() if s is many)
-            results[name].append(measure(server, traffic, seconds))
+            with nullcontext() if server is litserve else paused(litserve):
+                results[name].append(measure(server, traffic, seconds))
         memory = {
             "cells": filler.cells,
             "bytes_per_cell": (resident_bytes(many) - empty_bytes) / filler.cells,
@@ -161,7 +164,9 @@ def main(peers_python, rounds, seconds, only):
         rates = {
             name: median(run["updates_per_s"] for run in runs[1:]) for name, runs in results.items()
         }
-        generator = [] if only else with_load_generator(every["slotcast, single"][0], rates)
+        few, _ = every["slotcast, single"]
+        with paused(litserve):
+            generator = [] if only else with_load_generator(few, rates)
 
     rows = {}
     for name, (_warm_up, *runs) in results.items():

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,10 +72,25 @@ class Traffic:
         return result
 
 
-def cpu_seconds(server):
-    """Of a server's whole process tree."""
+def _processes(server):
     root = psutil.Process(server.process.pid)
-    return sum(sum(each.cpu_times()[:2]) for each in [root, *root.children(recursive=True)])
+    return [root, *root.children(recursive=True)]
+
+
+def cpu_seconds(server):
+    return sum(sum(each.cpu_times()[:2]) for each in _processes(server))
+
+
+@contextmanager
+def paused(server):
+    processes = _processes(server)
+    try:
+        for each in processes:
+            each.suspend()
+        yield
+    finally:
+        for each in processes:
+            each.resume()
 
 
 def resident_bytes(server):

@@ -85,22 +85,22 @@ def measure(server, traffic, seconds):
     return result | {"updates_per_s": updates / result["seconds"], "per_cpu_s": updates / cpu_s}
 
 
-def with_load_generator(service, bulk_rates):
-    """Can `slotcast load`, on the driver's core, push as hard as wrk?"""
+def with_load_generator(every, seconds):
+    """Can `slotcast load`, on the driver's core, push as hard as wrk did just before it?"""
     rows = []
-    for name, options in (("bulk JSON", ["--bulk"]), ("bulk MessagePack", ["--msgpack"])):
-        flat_out = ["--cells", "4000", "--speed", "20", "--seconds", "5", "--connections", "4"]
+    for name, option in (("bulk JSON", "--bulk"), ("bulk MessagePack", "--msgpack")):
+        service, traffic = every[f"slotcast, {name}"]
+        flat_out = ["--cells", "2000", "--speed", "40", "--seconds", str(seconds), option]
         command = [*DRIVER_CORE, *SLOTCAST, "load", "--url", service.url, "--json", *flat_out]
-        report = json.loads(subprocess.check_output([*command, *options], env=clean_environment()))
-        achieved = report["rate"][0]["achieved_per_s"]
-        rows.append(
-            {
-                "case": name,
-                "updates_per_s": achieved,
-                "share_of_wrk": achieved / bulk_rates[f"slotcast, {name}"],
-                "own_cpu_share": report["latency"][0]["own_cpu_share"],
-            }
-        )
+        runs = []
+        for _ in range(3):
+            by_wrk = measure(service, traffic, seconds)["updates_per_s"]
+            report = json.loads(subprocess.check_output(command, env=clean_environment()))
+            achieved = report["rate"][0]["achieved_per_s"]
+            runs.append((achieved, achieved / by_wrk, report["latency"][0]["own_cpu_share"]))
+        medians = map(median, zip(*runs, strict=True))
+        names = "updates_per_s", "share_of_wrk", "own_cpu_share"
+        rows.append({"case": name, **dict(zip(names, medians, strict=True))})
     return rows
 
 
@@ -161,12 +161,8 @@ def main(peers_python, rounds, seconds, only):
             "cells": filler.cells,
             "bytes_per_cell": (resident_bytes(many) - empty_bytes) / filler.cells,
         }
-        rates = {
-            name: median(run["updates_per_s"] for run in runs[1:]) for name, runs in results.items()
-        }
-        few, _ = every["slotcast, single"]
         with paused(litserve):
-            generator = [] if only else with_load_generator(few, rates)
+            generator = [] if only else with_load_generator(every, seconds)
 
     rows = {}
     for name, (_warm_up, *runs) in results.items():

@@ -8,6 +8,7 @@ Servers run on core 0; wrk and Redis on core 1. The cases alternate, and medians
 import argparse
 import json
 import subprocess
+import time
 from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from statistics import median
@@ -85,6 +86,18 @@ def measure(server, traffic, seconds):
     return result | {"updates_per_s": updates / result["seconds"], "per_cpu_s": updates / cpu_s}
 
 
+def busiest_share(server, process, seconds):
+    """The server's share of its core over its busiest `seconds`, until the process ends."""
+    samples = []
+    while process.poll() is None:
+        samples.append((time.monotonic(), cpu_seconds(server)))
+        time.sleep(0.25)
+    spans = zip(samples, samples[4 * seconds :], strict=False)
+    return max(
+        (cpu_s - cpu_before_s) / (now - then) for (then, cpu_before_s), (now, cpu_s) in spans
+    )
+
+
 def with_load_generator(every, seconds):
     """Can `slotcast load`, on the driver's core, push as hard as wrk did just before it?"""
     rows = []
@@ -95,11 +108,13 @@ def with_load_generator(every, seconds):
         runs = []
         for _ in range(3):
             by_wrk = measure(service, traffic, seconds)["updates_per_s"]
-            report = json.loads(subprocess.check_output(command, env=clean_environment()))
+            with subprocess.Popen(command, stdout=subprocess.PIPE, env=clean_environment()) as load:
+                busy = busiest_share(service, load, seconds)
+                report = json.load(load.stdout)
             achieved = report["rate"][0]["achieved_per_s"]
-            runs.append((achieved, achieved / by_wrk, report["latency"][0]["own_cpu_share"]))
+            runs.append((achieved, achieved / by_wrk, busy, report["latency"][0]["own_cpu_share"]))
         medians = map(median, zip(*runs, strict=True))
-        names = "updates_per_s", "share_of_wrk", "own_cpu_share"
+        names = "updates_per_s", "share_of_wrk", "server_cpu_share", "own_cpu_share"
         rows.append({"case": name, **dict(zip(names, medians, strict=True))})
     return rows
 

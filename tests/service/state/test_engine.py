@@ -128,6 +128,34 @@ def test_under_faults_nothing_durable_is_lost_and_nothing_enters_twice(replica, 
     assert replicas > 1 or stored == tuple(range(200))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_faults_under_overlapping_rounds_lose_nothing(replica, seed):
+    engine, link = replica(seed, max_streams=2000, cache_streams=2000)
+    groups = [[f"{group}-{n}" for n in range(150)] for group in range(3)]
+
+    async def feed(keys):
+        durables = set()
+        for number in range(20):
+            answers, durable = zip(*await engine.run(keys, [number] * len(keys)), strict=True)
+            assert set(answers) == {tuple(range(number + 1))}
+            durables.update(durable)
+            if number % 3 == 0:
+                await link.reconnect()
+                await engine.write_back()
+        return durables
+
+    async def scenario():
+        link.store.failure_rate = 0.1
+        assert set(chain(*await asyncio.gather(*map(feed, groups)))) == {True, False}
+        link.store.failure_rate = 0
+        await link.reconnect()
+        await engine.write_back()
+        stored, _ = await replica()[0].page("", 1000)
+        return [journal for _, journal in stored]
+
+    assert asyncio.run(scenario()) == [tuple(range(20))] * 450
+
+
 def test_without_the_store_only_what_memory_knows_is_answered(replica):
     engine, link = replica(cache_streams=2)
 

@@ -13,6 +13,7 @@ from models.devices.history import Uplink
 from models.devices.predictor import OUTLOOK, Outlooks, Predictor
 from service.errors import ApiError
 from service.settings import Settings
+from service.state.rows import row_bytes
 
 FORMAT_VERSION = 1
 _OUTLOOK_VERSION = 1  # raise it when OUTLOOK's layout or meaning changes
@@ -97,7 +98,7 @@ class Devices:
         rows = self._predictor.outlooks(
             [d.uplinks for d in devices], [d.joined_at for d in devices]
         )
-        return list(rows.view(f"V{OUTLOOK.itemsize}").tolist())
+        return row_bytes(rows)
 
     def _take(self, device: Device | None, news: News) -> Reply:
         held, joined_at = (device.uplinks, device.joined_at) if device else (b"", 0.0)

@@ -12,18 +12,16 @@ async def drop_stalled(connections: Iterable[Any], timeout_s: float, keep_alive_
     One that has been stuck on a request for two looks running is aborted. An idle one is closed
     within two looks of `keep_alive_s`.
     """
-    # By connection: its request, whether it is idle after it, and since when.
-    waiting: dict[Any, tuple[Any, bool, float]] = {}
+    # When each wait was first seen: a connection, its request, and whether it is stuck or idle.
+    waiting: dict[tuple[Any, Any, bool], float] = {}
     while True:
         await asyncio.sleep(timeout_s)
         before, waiting, now = waiting, {}, time.monotonic()
         for connection in list(connections):
             stuck = _waits_for_client(connection)
             if stuck or connection.cycle.response_complete:
-                state = connection.cycle, not stuck
-                last = before.get(connection)
-                since = last[2] if last and last[:2] == state else now
-                waiting[connection] = *state, since
+                wait = connection, connection.cycle, stuck
+                since = waiting[wait] = before.get(wait, now)
                 if stuck and since < now:
                     connection.transport.abort()
                 elif now - since >= keep_alive_s:

@@ -96,9 +96,3 @@ def last_update(cell: bytes) -> tuple[Options, bytes, bytes]:
     first, second = head["recent"][0, :, : head["recent_slots"][0]]
     options = Options(*OPTIONS.unpack_from(cell, _LAST_UPDATE_AT))
     return options, first.tobytes(), second.tobytes()
-
-
-def row_bytes(rows: NDArray[Any]) -> list[bytes]:
-    """Each row's bytes. Viewed as one opaque item, a row converts without a Python call."""
-    items: list[bytes] = rows.view(f"V{rows.nbytes // len(rows)}").ravel().tolist()
-    return items

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from orjson import Fragment
 
 from models.rach.forecast import SERIES, Forecast
-from service.rach.cell import Options, row_bytes
+from service.rach.cell import Options
+from service.state.rows import row_bytes
 
 # How a series goes out: as JSON text, as MessagePack numbers or float32 bytes, or not at all.
 Form = Literal["json", "numbers", "packed", "none"]

@@ -15,13 +15,14 @@ from service.errors import ApiError
 from service.rach import ordering, updates
 from service.rach.advice import advice
 from service.rach.answers import Reply, Results, make_bodies
-from service.rach.cell import FORMAT_VERSION, REPORT, SUMMARY, Table, row_bytes, set_last_update
+from service.rach.cell import FORMAT_VERSION, REPORT, SUMMARY, Table, set_last_update
 from service.rach.counts import as_array, too_many_preambles
 from service.rach.ordering import Plan
 from service.rach.snapshots import Snapshots
 from service.rach.updates import Read, Report
 from service.settings import Settings
 from service.state.engine import Engine
+from service.state.rows import row_bytes
 
 _ROUNDING_SLACK = 1e-6
 _LEARNED = ("seen_slots", "advised_probability", "barred_s", "memory")

@@ -77,7 +77,7 @@ class Engine(Generic[State, Request, Answer]):
 
     async def delete(self, *keys: str) -> None:
         """Forget streams on every replica."""
-        for refusal, _ in await self._rounds.submit(keys, [_DELETE] * len(keys), [1] * len(keys)):
+        for refusal, _ in await self._do(_DELETE, keys):
             if isinstance(refusal, ApiError):
                 raise refusal
 
@@ -109,7 +109,7 @@ class Engine(Generic[State, Request, Answer]):
         unsaved = list(self._cache.unsaved_keys)
         for start in range(0, len(unsaved), ROUND_COST):
             if self._link.up:
-                await self._sync(unsaved[start : start + ROUND_COST])
+                await self._do(_SYNC, unsaved[start : start + ROUND_COST])
 
     async def tidy(self) -> None:
         """Expire and count stored streams, and check a slice of the cache against the store."""
@@ -117,10 +117,10 @@ class Engine(Generic[State, Request, Answer]):
         self._unaudited = self._unaudited or self._cache.keys()
         keys = self._unaudited[-_AUDITED_AT_ONCE:]
         del self._unaudited[-_AUDITED_AT_ONCE:]
-        await self._sync(keys)
+        await self._do(_SYNC, keys)
 
-    async def _sync(self, keys: list[str]) -> None:
-        await self._rounds.submit(keys, [_SYNC] * len(keys), [1] * len(keys))
+    async def _do(self, chore: _Chore, keys: Sequence[str]) -> list[tuple[Answer | ApiError, bool]]:
+        return await self._rounds.submit(keys, [chore] * len(keys), [1] * len(keys))
 
     async def _run_round(
         self, keys: list[str], operations: list[Request | _Chore]

@@ -11,22 +11,23 @@ from pathlib import Path
 
 import numpy as np
 
-from models.devices import backtest, history, scoring
+from models.devices import history
 from models.devices.activity import hourly_load, send_probability
-from models.devices.baselines import Baseline, recent_median
-from models.devices.examples import Examples
-from models.devices.fleets import FLEETS
-from models.devices.logs import read_log
+from models.devices.data.logs import read_log
+from models.devices.evaluation import backtest, scoring
+from models.devices.evaluation.baselines import Baseline, recent_median
+from models.devices.evaluation.examples import Examples
 from models.devices.predictor import Predictor
-from models.devices.simulator import Log, simulate
-from models.folder import ModelFolder
-from models.report import Table, show
+from models.devices.simulation.fleets import FLEETS
+from models.devices.simulation.simulator import Log, simulate
+from models.folders.folder import ModelFolder
+from models.reports.results import ResultTable, show
 
 HOURS = 12
 MOMENTS = 40
 
 
-def on_log(entrants: list, log: Log) -> list[Table]:
+def on_log(entrants: list, log: Log) -> list[ResultTable]:
     examples = Examples.of(log)
     tables = backtest.compare(entrants, examples)[:1]
     rows = []
@@ -37,7 +38,7 @@ def on_log(entrants: list, log: Log) -> list[Table]:
             {"method": name, **scoring.timing(forecast, examples), "within_device_mean": mean}
         )
     title = f"With gaps across lost frames too, divided by the counter step: {len(examples):,}"
-    tables.append(Table("shared", title, rows))
+    tables.append(ResultTable("shared", title, rows))
     rows = []
     for device in np.unique(examples.device[examples.exact]):
         own = examples[examples.exact & (examples.device == device)]
@@ -53,7 +54,7 @@ def on_log(entrants: list, log: Log) -> list[Table]:
                 "coverage_80%": ours["coverage_80%"],
             }
         )
-    return [*tables, Table("devices", "By device", rows[:20])]
+    return [*tables, ResultTable("devices", "By device", rows[:20])]
 
 
 def ahead(predictor: Predictor, fleet: str, within_s: float) -> dict:
@@ -107,13 +108,13 @@ def main() -> None:
         return
     for fleet in FLEETS:
         [table, *_] = backtest.compare(entrants, Examples.of(simulate(fleet, 290, 400, seed=0)))
-        show([Table(fleet, f"Simulated {fleet}. {table.title}", table.rows)])
+        show([ResultTable(fleet, f"Simulated {fleet}. {table.title}", table.rows)])
     predictor = Predictor(folder)
     rows = [
         ahead(predictor, *case)
         for case in (("water-meters", 3600), ("events", 60), ("quasi-periodic", 60))
     ]
-    show([Table("ahead", "Load, sending and overdue, beside each device's mean rate", rows)])
+    show([ResultTable("ahead", "Load, sending and overdue, beside each device's mean rate", rows)])
 
 
 if __name__ == "__main__":

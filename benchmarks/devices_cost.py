@@ -17,11 +17,11 @@ from statistics import median
 import numpy as np
 
 from benchmarks.cost import cost_s
+from harness.processes import Redis, Service
 from loadgen.devices import bodies
 from loadgen.devices.workload import WEBHOOKS
 from models.devices.history import CAPACITY, Uplink
-from models.report import Table, show
-from tests.support.processes import Redis, Service
+from models.reports.results import ResultTable, show
 
 PERIOD_S = 600
 START_S = 1_700_000_000
@@ -48,7 +48,7 @@ def fill(service: Service, devices: range) -> None:
         service.post("/devices/uplinks", json={"uplinks": uplinks}).raise_for_status()
 
 
-def costs(service: Service) -> Table:
+def costs(service: Service) -> ResultTable:
     frames, turns = iter(range(CAPACITY, 10**6)), iter(range(10**6))
 
     def webhooks(route: str) -> list:
@@ -99,10 +99,10 @@ def costs(service: Service) -> Table:
                 "ratio": uplink_us / update_us,
             }
         )
-    return Table("cost", "Service CPU time; the target is a ratio of 2 or less", rows)
+    return ResultTable("cost", "Service CPU time; the target is a ratio of 2 or less", rows)
 
 
-def scans(service: Service) -> Table:
+def scans(service: Service) -> ResultTable:
     """Each route's time, and the slowest of the RACH updates sent meanwhile."""
     now = START_S + CAPACITY * PERIOD_S
     paths = (
@@ -132,7 +132,7 @@ def scans(service: Service) -> Table:
                     "slowest_update_s": max(waits_s),
                 }
             )
-    return Table("scans", "Routes over the whole fleet; an update's deadline is 0.5 s", rows)
+    return ResultTable("scans", "Routes over the whole fleet; an update's deadline is 0.5 s", rows)
 
 
 def main() -> None:
@@ -153,7 +153,9 @@ def main() -> None:
             "peak_resident_mb": int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6,
             "redis_mb": redis and redis.client.info("memory")["used_memory"] / 1e6,
         }
-        show([scanned, Table("memory", "With full histories; the target is 500 MB", [memory])])
+        show(
+            [scanned, ResultTable("memory", "With full histories; the target is 500 MB", [memory])]
+        )
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ import uvloop
 
 from benchmarks.throughput import BULK, fill, measure
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, resident_bytes
-from models.report import Table, show
-from tests.support.processes import Redis, Service
+from harness.processes import Redis, Service
+from models.reports.results import ResultTable, show
 
 SIZE = BULK["bulk"]
 PERIODS = 10
@@ -105,7 +105,7 @@ def main(mode, seconds):
                 f"Three times a capacity of {capacity:,.0f}",
                 (OVERLOAD_CELLS, 3 * capacity, seconds, np.inf),
             )
-        show([Table(mode, title, uvloop.run(offer(service, *load)))])
+        show([ResultTable(mode, title, uvloop.run(offer(service, *load)))])
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import numpy as np
 import polars
 
 from models.repetition.link import PRB_BITS, Code
-from models.report import Table, show
+from models.reports.results import ResultTable, show
 
 # Resource units that carry 256 bits at each I_TBS: TS 36.213 Table 16.5.1.2-2.
 RESOURCE_UNITS = {0: 10, 1: 8, 2: 6, 3: 5, 4: 4, 6: 3, 8: 2}
@@ -59,7 +59,7 @@ def main():
         )
     )
     title = "SNR for 10% BLER: the file's, and the dB more that the model needs"
-    show([Table("awgn", f"{title} (ideal: with the channel known)", summary.to_dicts())])
+    show([ResultTable("awgn", f"{title} (ideal: with the channel known)", summary.to_dicts())])
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ from argparse import ArgumentParser
 import numpy as np
 
 from benchmarks.cost import cost_s
+from harness.processes import Service
 from models.repetition.grants import maxima
-from models.repetition.scenarios import Scenario
-from models.repetition.simulator import simulate
-from models.report import Table, show
-from tests.support.processes import Service
+from models.repetition.simulation.scenarios import Scenario
+from models.repetition.simulation.simulator import simulate
+from models.reports.results import ResultTable, show
 
 RACH = "RACH update, 100 slots"
 
@@ -78,7 +78,7 @@ def main():
             for name, cost in costs.items():
                 rows[name][f"us_at_{connections}"] = round(cost)
                 rows[name][f"ratio_at_{connections}"] = cost / costs[RACH]
-    show([Table("cost", "CPU time a request, at 1 and 64 connections", list(rows.values()))])
+    show([ResultTable("cost", "CPU time a request, at 1 and 64 connections", list(rows.values()))])
 
 
 if __name__ == "__main__":

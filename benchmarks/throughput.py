@@ -18,9 +18,9 @@ import psutil
 from tqdm import tqdm
 
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, cpu_seconds, paused, resident_bytes
-from models.report import Table, show
-from tests.support.cells import post_bulk, update
-from tests.support.processes import SLOTCAST, Process, Redis, Service, clean_environment, free_port
+from harness.cells import post_bulk, update
+from harness.processes import SLOTCAST, Process, Redis, Service, clean_environment, free_port
+from models.reports.results import ResultTable, show
 
 ROOT = Path(__file__).parents[1]
 SINGLE = "/cells/{}/slots"
@@ -194,10 +194,10 @@ def main(peers_python, rounds, seconds, only):
     ]
     show(
         [
-            Table("cases", f"Medians of {rounds} runs of {seconds} s", list(rows.values())),
-            Table("ratios", "Ratios", ratios),
-            Table("generator", "Driven by slotcast load", generator),
-            Table("memory", "Growth in resident memory", [memory]),
+            ResultTable("cases", f"Medians of {rounds} runs of {seconds} s", list(rows.values())),
+            ResultTable("ratios", "Ratios", ratios),
+            ResultTable("generator", "Driven by slotcast load", generator),
+            ResultTable("memory", "Growth in resident memory", [memory]),
         ]
     )
 

@@ -14,10 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cost import cost_s, post_all
-from models import report
-from models.timing_advance import logs, scoring, simulator, units
-from models.timing_advance.tracks import Tracks
-from tests.support.processes import Service
+from harness.processes import Service
+from models.reports import results
+from models.timing_advance import units
+from models.timing_advance.data import logs
+from models.timing_advance.data.tracks import Tracks
+from models.timing_advance.evaluation import scoring
+from models.timing_advance.simulation import simulator
 
 # Fallback with one TA, and in a learned cell, at most; sensitivity, at least. In percent.
 SCATTERED = {
@@ -134,7 +137,7 @@ def accuracy(service, data, check):
     check("walks: fallback %", row["fallback_percent"], "<=", 0.5)
     check("walks: mean error, steps", row["mean_error_steps"], "<=", row["kept_error_steps"] + 0.5)
     check("walks: specificity %", row["specificity_percent"], ">=", 90)
-    return report.Table(
+    return results.ResultTable(
         "accuracy", "auto over HTTP; kept is the old TA, legacy is as specific as auto", rows
     )
 
@@ -172,7 +175,9 @@ def cost(service, check, count=640, turns=5):
             if kind.startswith("predict"):
                 check(f"{kind}, {connections} at once: cost in RACH updates", ratio, "<=", 1)
     title = "Service CPU for one request, with 1 and 32 in flight"
-    return report.Table("cost", title, [{"request": kind} | row for kind, row in rows.items()])
+    return results.ResultTable(
+        "cost", title, [{"request": kind} | row for kind, row in rows.items()]
+    )
 
 
 def main():
@@ -191,7 +196,7 @@ def main():
     with Service(model_dir=options.model_dir and options.model_dir.resolve()) as service:
         tables = [accuracy(service, options.data, check)] if options.data else []
         tables.append(cost(service, check))
-    report.show([*tables, report.Table("targets", "Targets", targets)])
+    results.show([*tables, results.ResultTable("targets", "Targets", targets)])
     return any(row["result"] != "met" for row in targets)
 
 

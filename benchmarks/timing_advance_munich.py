@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 from sionna import rt
 
-from models.timing_advance import simulator, units
-from models.timing_advance.tracks import Tracks
+from models.timing_advance import units
+from models.timing_advance.data.tracks import Tracks
+from models.timing_advance.simulation import simulator
 
 RADIUS_M, MAX_LOSS_DB, SCS_KHZ, STEPS = 1500, 140, 60, 10
 MAST_M, GRID_M, READING_ERROR_DB = 12, 10, 1.5

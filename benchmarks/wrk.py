@@ -11,7 +11,7 @@ import orjson
 import ormsgpack
 import psutil
 
-from tests.support.cells import update
+from harness.cells import update
 
 SERVER_CORE = ("taskset", "-c", "0")
 DRIVER_CORE = ("taskset", "-c", "1")

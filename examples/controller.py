@@ -10,8 +10,8 @@ import sys
 
 import httpx
 
-from models.rach.scenarios import NAMED
-from models.rach.simulator import Simulator
+from models.rach.simulation.scenarios import NAMED
+from models.rach.simulation.simulator import Simulator
 
 BIN_SLOTS, SLOT_MS, DELAY_S = 100, 5, 1.5
 cell = Simulator([NAMED["storm"]], seed=0)

@@ -13,7 +13,7 @@ import uvloop
 from loadgen.client import Client, Target
 from loadgen.tally import DEADLINE_S
 from models.errors import InputError
-from models.report import Table
+from models.reports.results import ResultTable
 
 
 class Workload(Protocol):
@@ -30,7 +30,7 @@ class Workload(Protocol):
     async def clean_up(self, client: Client) -> None:
         """Delete every id that the run made."""
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ResultTable]:
         """How good the answers were."""
 
 
@@ -39,7 +39,7 @@ def run_prefix() -> str:
     return f"load-{secrets.token_hex(4)}"
 
 
-def run(target: Target, workload: Workload) -> tuple[list[Table], int]:
+def run(target: Target, workload: Workload) -> tuple[list[ResultTable], int]:
     """The report, and the number of operations that failed. SIGTERM cleans up as Ctrl-C does."""
     try:
         return uvloop.run(_run(target, workload))
@@ -47,7 +47,7 @@ def run(target: Target, workload: Workload) -> tuple[list[Table], int]:
         raise KeyboardInterrupt from None
 
 
-async def _run(target: Target, workload: Workload) -> tuple[list[Table], int]:
+async def _run(target: Target, workload: Workload) -> tuple[list[ResultTable], int]:
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)

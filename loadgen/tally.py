@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from models.report import Table
+from models.reports.results import ResultTable
 
 DEADLINE_S = 0.5
 
@@ -30,7 +30,9 @@ class Tally:
         self.answered -= 1
         self.errors[code] += 1
 
-    def tables(self, offered: int, planned_s: float, elapsed_s: float, cpu_s: float) -> list[Table]:
+    def tables(
+        self, offered: int, planned_s: float, elapsed_s: float, cpu_s: float
+    ) -> list[ResultTable]:
         def milliseconds(values: "array[float]", percent: float) -> float:
             return float(np.percentile(values, percent)) * 1000 if values else math.nan
 
@@ -50,7 +52,9 @@ class Tally:
         }
         errors = [{"error": name, "count": count} for name, count in self.errors.most_common()]
         return [
-            Table("rate", "Operations; one that is late, failed or never sent is missed", [rate]),
-            Table("latency", "Latency from when each request was due", [latency]),
-            Table("errors", "Errors", errors),
+            ResultTable(
+                "rate", "Operations; one that is late, failed or never sent is missed", [rate]
+            ),
+            ResultTable("latency", "Latency from when each request was due", [latency]),
+            ResultTable("errors", "Errors", errors),
         ]

@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from models.folder import Card, ModelFolder
+from models.folders.folder import Card, ModelFolder
 from service.errors import ApiError
 from service.metrics import new_registry
 from service.settings import Settings
 from service.state.engine import Engine
+from service.state.kind import StoredKind
 from service.state.link import StoreLink
 from service.state.metrics import StateMetrics
 from service.state.sqlite_store import SqliteStore
 from service.state.store import Store, StoreAwayError
-from service.state.subject import Subject
 
 State = TypeVar("State")
 Request = TypeVar("Request")
@@ -54,7 +54,7 @@ class Runtime:
         return folder
 
     def engine(
-        self, subject: Subject[State, Request, Answer], state_size: int = 1
+        self, subject: StoredKind[State, Request, Answer], state_size: int = 1
     ) -> Engine[State, Request, Answer]:
         """A state that is `state_size` times a RACH cell's takes that many places in the cache."""
         limits = self.settings.max_streams, max(1, self.settings.cache_streams // state_size)

@@ -36,6 +36,20 @@ class Settings(BaseSettings):
         "default", description="shipped RACH model to serve; `paper` is the FLSP paper's network"
     )
 
+    webhook_url: SecretStr | None = Field(None, description="http(s) URL that events are posted to")
+    webhook_secret: SecretStr | None = Field(
+        None, description="whsec_... secret that signs the posted events"
+    )
+    max_events: int = Field(100_000, ge=1, description="most events kept in the log")
+    event_expiry_days: float = Field(30, gt=0, description="forget an event after this long")
+
+    mqtt_url: SecretStr | None = Field(
+        None, description="mqtt:// or mqtts:// URL of a ChirpStack or Things Stack broker"
+    )
+    mqtt_password: SecretStr | None = Field(None, description="password, if not in --mqtt-url")
+    mqtt_ca: FilePath | None = Field(None, description="PEM certificates that the broker chains to")
+    missed_frames: int = Field(2, ge=1, description="fewest missed uplinks that raise an alarm")
+
     max_streams: int = Field(1_000_000, ge=1, description="most stored streams of each kind")
     cache_streams: int = Field(200_000, ge=1, description="most streams of each kind in memory")
     max_wait_s: float = Field(0.25, gt=0, description="shed a large request that waits longer")

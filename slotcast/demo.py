@@ -33,7 +33,7 @@ def demo(options: Namespace) -> int:
     from loadgen.client import Target
     from loadgen.rach.demo import demo_load
     from loadgen.run import run
-    from models import report
+    from models.reports import results
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service stops too
     with _throwaway_service(_free_port() if options.port is None else options.port) as url:
@@ -41,7 +41,7 @@ def demo(options: Namespace) -> int:
         print(f"The demo runs for {options.seconds:g} s (--seconds); Ctrl-C stops it.", flush=True)
         tables, errors = run(Target(url, connections=1), demo_load(options.seconds))
     print()
-    report.show(tables)
+    results.show(tables)
     return 1 if errors else 0
 
 

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from models.devices.fleets import FLEETS, LEARNERS
+from models.devices.simulation.fleets import FLEETS, LEARNERS
 from slotcast.options import (
     DEFAULT,
     Commands,
@@ -19,7 +19,7 @@ from slotcast.options import (
 )
 
 if TYPE_CHECKING:
-    from models.devices.simulator import Log
+    from models.devices.simulation.simulator import Log
 
 _LOG = (
     "CSV or Parquet of device_id and time, with fcnt, sf, rssi_dbm, snr_db, payload_bytes if known"
@@ -80,15 +80,15 @@ def register(commands: Commands) -> None:
 
 
 def _read(options: Namespace) -> "Log | None":
-    from models.devices.logs import read_log
+    from models.devices.data.logs import read_log
 
     return read_log(options.file, dict(options.column)) if options.file else None
 
 
 def simulate(options: Namespace) -> None:
     """Write a simulated fleet's uplinks to a log."""
-    from models.devices import simulator
-    from models.devices.logs import write_log
+    from models.devices.data.logs import write_log
+    from models.devices.simulation import simulator
 
     log = simulator.simulate(options.fleet, options.devices, options.frames, options.seed)
     if options.drift:
@@ -101,9 +101,9 @@ def simulate(options: Namespace) -> None:
 def train(options: Namespace) -> None:
     """Fit profiles and predictors to a log or to simulated devices, and keep the best."""
     log = _read(options)
-    from models import report
-    from models.devices import training
+    from models.devices.training import fitting
     from models.errors import InputError
+    from models.reports import results
 
     if not (log or options.methods):
         raise InputError("name one or more --methods, or a log to tune the shipped model --from")
@@ -113,19 +113,20 @@ def train(options: Namespace) -> None:
     command += ["--methods", *options.methods]
     for name in ("steps", "devices", "seed"):
         command += [f"--{name}", str(getattr(options, name))]
-    plan = training.Plan(options.methods, options.steps, options.devices, options.seed)
-    folder, clusters, tables = training.train(log, plan, shlex.join(command))
-    report.show(tables)
+    plan = fitting.Plan(options.methods, options.steps, options.devices, options.seed)
+    folder, clusters, tables = fitting.train(log, plan, shlex.join(command))
+    results.show(tables)
     print(f"Wrote {folder.save(options.out)}; serve it with --model-dir {options.out}")
     clusters.plot(options.out / "devices-profiles.png")
 
 
 def backtest(options: Namespace) -> None:
     """Score the served predictor beside its baselines, and beside the other methods if asked."""
-    from models import report
-    from models.devices import backtest, simulator
-    from models.devices.examples import Examples
-    from models.folder import ModelFolder
+    from models.devices.evaluation import backtest
+    from models.devices.evaluation.examples import Examples
+    from models.devices.simulation import simulator
+    from models.folders.folder import ModelFolder
+    from models.reports import results
 
     entrants = [backtest.served(ModelFolder.find("devices", options.model_dir))]
     log = _read(options) or simulator.simulate(
@@ -135,7 +136,7 @@ def backtest(options: Namespace) -> None:
     devices = _RIVALS_DEVICES if options.methods else _BASELINES_DEVICES
     training = Examples.of(backtest.training_log(devices, options.seed))
     for method in options.methods:
-        from models.devices.learners import fit
+        from models.devices.training.learners import fit
 
         fitted = fit(method, training, options.steps, options.seed)
         entrants.append(backtest.Entrant(method, fitted.load(), fitted.training_cpu_s))
@@ -144,4 +145,4 @@ def backtest(options: Namespace) -> None:
         tables = backtest.under_drift(entrants, log, options.seed, options.plots)
     else:
         tables = backtest.compare(entrants, examples, options.plots)
-    report.show(tables, options.json)
+    results.show(tables, options.json)

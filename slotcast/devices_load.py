@@ -4,7 +4,7 @@ import math
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from models.devices.fleets import FLEETS
+from models.devices.simulation.fleets import FLEETS
 from models.errors import InputError
 from slotcast.options import DEFAULT, between
 
@@ -37,8 +37,8 @@ def add_options(parser: ArgumentParser) -> None:
 
 def workload(options: Namespace) -> "Workload":
     from loadgen.devices.workload import WARM_UP_UPLINKS, DeviceLoad, Pace
-    from models.devices.logs import read_log
-    from models.devices.simulator import simulate
+    from models.devices.data.logs import read_log
+    from models.devices.simulation.simulator import simulate
 
     pace = Pace(options.seconds, options.uplinks_per_s * options.speed, options.route)
     if options.replay:

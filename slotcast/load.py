@@ -52,9 +52,9 @@ def load(options: Namespace) -> int:
     """Run simulated traffic against a service, and report its speed and accuracy."""
     from loadgen.client import Target
     from loadgen.run import run
-    from models import report
+    from models.reports import results
 
     target = Target(options.url, os.environ.get("SLOTCAST_API_KEY"), options.connections)
     tables, errors = run(target, WORKLOADS[options.subject].workload(options))
-    report.show(tables, options.json)
+    results.show(tables, options.json)
     return 1 if errors else 0

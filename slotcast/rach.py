@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from models.errors import InputError
-from models.rach.scenarios import SCENARIOS
+from models.rach.simulation.scenarios import SCENARIOS
 from slotcast.options import (
     DEFAULT,
     Commands,
@@ -24,8 +24,8 @@ from slotcast.options import (
 from slotcast.rach_files import FILES, add_file_options, read_files
 
 if TYPE_CHECKING:
-    from models.rach.scoring import Score
-    from models.report import Table
+    from models.rach.evaluation.scoring import Score
+    from models.reports.results import ResultTable
 
 _FINE_TUNING_STEPS = 2500
 _WIDEST_DEFAULT = 512
@@ -126,12 +126,12 @@ def register(commands: Commands) -> None:
 
 def simulate(options: Namespace) -> None:
     """Write simulated cells' slot counts to a file."""
-    from models.rach import streams
-    from models.rach.traces import Traces
+    from models.rach.data.traces import Traces
+    from models.rach.simulation import runs
 
     if options.out.suffix.lower() != ".npz":
         raise InputError("--out should end in .npz")
-    simulated = streams.simulate(options.scenario, options.cells, options.slots, options.seed)
+    simulated = runs.simulate(options.scenario, options.cells, options.slots, options.seed)
     Traces.of(simulated).save(options.out)
     print(f"Wrote {options.cells} cells of {options.slots} slots to {options.out}")
 
@@ -155,10 +155,10 @@ def train(options: Namespace) -> None:
     """Train the forecaster on randomised simulated cells, or fine-tune it on your traces."""
     recipe = _recipe(options)
 
-    from models import report
-    from models.folder import ModelFolder
-    from models.rach import fine_tuning, paper_training, training
-    from models.rach.backtest import for_card
+    from models.folders.folder import ModelFolder
+    from models.rach.evaluation.backtest import for_card
+    from models.rach.training import fine_tuning, fitting, paper_training
+    from models.reports import results
 
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
     if options.files:
@@ -170,23 +170,23 @@ def train(options: Namespace) -> None:
             ModelFolder.find("rach"), traces, steps, options.seed, command
         )
     else:
-        trainer = paper_training if options.preset == "paper" else training
+        trainer = paper_training if options.preset == "paper" else fitting
         folder = trainer.train(**recipe, seed=options.seed)
         tables = for_card(folder, cells=min(200, recipe["cells"] // 5))
-    folder.card.scores = report.as_data(tables)
-    report.show(tables)
+    folder.card.scores = results.as_data(tables)
+    results.show(tables)
     print(f"Wrote {folder.save(options.out)}; serve it with --model-dir {options.out}")
 
 
 def backtest(options: Namespace) -> None:
     """Score the served forecaster beside its baselines."""
-    from models import report
-    from models.html_report import write_html
+    from models.reports import results
+    from models.reports.html_report import write_html
 
     if options.plots or options.html:
-        from models.rach import figures  # fail now if matplotlib is missing
+        from models.rach.evaluation import figures  # fail now if matplotlib is missing
     subject, tables, scored = _study(options)
-    report.show(tables, options.json)
+    results.show(tables, options.json)
     if options.plots:
         figures.plot(tables, scored, options.plots)
     if options.html:
@@ -196,12 +196,13 @@ def backtest(options: Namespace) -> None:
         print(f"Wrote {options.html}", file=sys.stderr)
 
 
-def _study(options: Namespace) -> "tuple[str, list[Table], Score | None]":
+def _study(options: Namespace) -> "tuple[str, list[ResultTable], Score | None]":
     """What was scored, the tables, and the model's own score where the plots need it."""
-    from models.folder import ModelFolder
-    from models.rach import backtest, control_study, streams, uncertainty
+    from models.folders.folder import ModelFolder
+    from models.rach.data.traces import Traces
+    from models.rach.evaluation import backtest, control_study, uncertainty
     from models.rach.predictor import Predictor
-    from models.rach.traces import Traces
+    from models.rach.simulation import runs
 
     predictor = Predictor(ModelFolder.find("rach", options.model_dir, options.rach_model))
     size = options.cells, options.slots, options.seed
@@ -222,7 +223,7 @@ def _study(options: Namespace) -> "tuple[str, list[Table], Score | None]":
         names = ", ".join(path.name for path in options.files)
         subject = f"Model {predictor.fingerprint} on {names}: {traces}"
     else:
-        traces = Traces.of(streams.simulate(options.scenario, *size))
+        traces = Traces.of(runs.simulate(options.scenario, *size))
         subject += f" ({options.scenario}): {traces}"
     if options.study == "counters":
         return subject, backtest.with_coarse_counters(predictor, traces), None

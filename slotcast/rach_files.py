@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from slotcast.options import DEFAULT, between
 
 if TYPE_CHECKING:
-    from models.rach.traces import Traces
+    from models.rach.data.traces import Traces
 
 FILES = "slot counts in CSV, Parquet or npz"
 
@@ -28,8 +28,8 @@ def add_file_options(parser: ArgumentParser | _ArgumentGroup) -> None:
 
 
 def read_files(paths: list[Path], options: Namespace) -> "Traces":
-    from models.rach.recordings import read_traces
-    from models.rach.records import FileOptions
+    from models.rach.data.assembly import read_traces
+    from models.rach.data.counter_files import FileOptions
 
     settings = options.preambles, options.slot_ms, options.bin_slots
     traces = read_traces(paths, FileOptions(*settings, dict(options.column)))

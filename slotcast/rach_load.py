@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from models.errors import InputError
-from models.rach.scenarios import SCENARIOS
+from models.rach.simulation.scenarios import SCENARIOS
 from slotcast.options import DEFAULT, USUAL_CELLS, between
 from slotcast.rach_files import add_file_options, read_files
 
@@ -47,10 +47,10 @@ def workload(options: Namespace) -> "Workload":
     from loadgen.rach.sources import ClosedLoop, Replay, Source
     from loadgen.rach.workload import CellLoad, Pace
     from loadgen.run import run_prefix
-    from models.rach import control, streams
+    from models.rach.data.traces import Traces
     from models.rach.layout import WARM_SLOTS
-    from models.rach.scenarios import draw_cells
-    from models.rach.traces import Traces
+    from models.rach.simulation import closed_loop, runs
+    from models.rach.simulation.scenarios import draw_cells
 
     bulk = options.bulk or _USUAL_BULK * options.msgpack
     pace = Pace(options.seconds, options.speed, bulk, options.msgpack, options.horizon_slots)
@@ -62,19 +62,17 @@ def workload(options: Namespace) -> "Workload":
         traces = read_files(options.replay, options)
         source = Replay(traces, options.cells or len(traces.preambles))
     elif options.control:
-        rules: dict[str, control.Controller] = {
-            "none": control.no_control,
-            "reactive": control.TUNED_REACTIVE,
+        rules: dict[str, closed_loop.Controller] = {
+            "none": closed_loop.no_control,
+            "reactive": closed_loop.TUNED_REACTIVE,
         }
         cells = draw_cells(options.scenario, count, options.seed)
-        controlled = control.ControlledCells(cells, options.seed, options.delay_s)
+        controlled = closed_loop.ControlledCells(cells, options.seed, options.delay_s)
         source = ClosedLoop(controlled, options.control, rules.get(options.control))
     else:
-        slots = min(
-            WARM_SLOTS + pace.ticks(streams.UPDATE_SLOTS) * streams.UPDATE_SLOTS, _DISTINCT_SLOTS
-        )
+        slots = min(WARM_SLOTS + pace.ticks(runs.UPDATE_SLOTS) * runs.UPDATE_SLOTS, _DISTINCT_SLOTS)
         distinct = min(count, _DISTINCT_CELLS)
-        traces = Traces.of(streams.simulate(options.scenario, distinct, slots, options.seed))
+        traces = Traces.of(runs.simulate(options.scenario, distinct, slots, options.seed))
         source = Replay(traces, count)
     prefix = run_prefix()
     return CellLoad(source, [f"{prefix}-{index}" for index in range(len(source.preambles))], pace)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, get_args
 
 from models.errors import InputError
 from models.repetition import grants
-from models.repetition.scenarios import REPORT_ERROR_DB, SCENARIOS
+from models.repetition.simulation.scenarios import REPORT_ERROR_DB, SCENARIOS
 from slotcast.options import (
     DEFAULT,
     Commands,
@@ -19,7 +19,7 @@ from slotcast.options import (
 )
 
 if TYPE_CHECKING:
-    from models.repetition.channels import Channels
+    from models.repetition.data import Channels
 
 
 def _add_report_error(parser: ArgumentParser) -> None:
@@ -84,7 +84,7 @@ def register(commands: Commands) -> None:
 def _simulated(options: Namespace) -> "Channels":
     from numpy.random import default_rng
 
-    from models.repetition import simulator
+    from models.repetition.simulation import simulator
 
     scenario, rng = SCENARIOS[options.scenario], default_rng(options.seed)
     return simulator.simulate(scenario, options.channels, options.report_error_db, rng)
@@ -98,25 +98,25 @@ def simulate(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     """Train and calibrate every method on simulated channels, and score them on others."""
-    from models import report
     from models.repetition import training
-    from models.repetition.backtest import for_card
+    from models.repetition.evaluation.backtest import for_card
+    from models.reports import results
 
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
     folder = training.train(options.blocks, options.report_error_db, options.seed)
     tables = for_card(folder, count=5 * options.blocks)
-    folder.card.scores = report.as_data(tables)
-    report.show(tables)
+    folder.card.scores = results.as_data(tables)
+    results.show(tables)
     print(f"Wrote {folder.save(options.out)}; serve it with --model-dir {options.out}")
 
 
 def backtest(options: Namespace) -> None:
     """Score the served methods beside mean-SINR tables and an oracle."""
-    from models import report
-    from models.folder import ModelFolder
-    from models.repetition import backtest
-    from models.repetition.channels import Channels
+    from models.folders.folder import ModelFolder
+    from models.repetition.data import Channels
+    from models.repetition.evaluation import backtest
     from models.repetition.predictor import Predictor
+    from models.reports import results
 
     try:
         ladder = grants.ladder(options.ce_mode, options.configured_max_repetitions)
@@ -134,7 +134,7 @@ def backtest(options: Namespace) -> None:
         trial = backtest.Trial(predictor, channels, grant, backtest.METHODS)
         tables = backtest.against_baselines(trial)
         if options.plots:
-            from models.repetition import figures
+            from models.repetition.evaluation import figures
 
             figures.draw(trial, options.plots)
-    report.show(tables, options.json)
+    results.show(tables, options.json)

@@ -20,9 +20,9 @@ from slotcast.options import (
 )
 
 if TYPE_CHECKING:
-    from models.timing_advance.backtest import Case
-    from models.timing_advance.logs import Log
-    from models.timing_advance.simulator import Scenario
+    from models.timing_advance.data.logs import Log
+    from models.timing_advance.evaluation.backtest import Case
+    from models.timing_advance.simulation.simulator import Scenario
 
 # Spelled out here, so that `--help` imports no numpy.
 ENVIRONMENTS = ("uma", "umi", "rma")
@@ -53,7 +53,7 @@ def _add_cell_options(parser: _ActionsContainer, radius_help: str) -> None:
 def scenario(options: Namespace) -> "Scenario | None":
     """None if no option describes one."""
     from models.timing_advance import units
-    from models.timing_advance.simulator import Scenario
+    from models.timing_advance.simulation.simulator import Scenario
 
     names = "environment", "movement", "period_s", "power_offset_db", "radius_m", "scs_khz"
     given = {name: getattr(options, name) for name in names} | {"speed": options.ue_speed}
@@ -144,7 +144,7 @@ def _add_samples(parser: ArgumentParser) -> None:
 
 
 def _read_log(path: Path, options: Namespace) -> "Log":
-    from models.timing_advance.logs import read_log
+    from models.timing_advance.data.logs import read_log
 
     cell = options.scs_khz or 15, options.radius_m or 0
     log = read_log(path, dict(options.column), *cell, 16 if options.ta_unit == "ts" else 1)
@@ -154,7 +154,8 @@ def _read_log(path: Path, options: Namespace) -> "Log":
 
 def simulate(options: Namespace) -> None:
     """Write simulated UEs' TAs and RSRPs to a file."""
-    from models.timing_advance import logs, simulator
+    from models.timing_advance.data import logs
+    from models.timing_advance.simulation import simulator
 
     described = scenario(options) or simulator.Scenario()
     if options.ues * options.steps > 10**7:
@@ -171,10 +172,11 @@ def simulate(options: Namespace) -> None:
 
 def train(options: Namespace) -> None:
     """Train every method on simulated cells, or fine-tune `auto` on a drive log."""
-    from models import report
-    from models.folder import ModelFolder
-    from models.timing_advance import assembly, backtest, fine_tuning
+    from models.folders.folder import ModelFolder
+    from models.reports import results
+    from models.timing_advance.evaluation import backtest
     from models.timing_advance.predictor import SUBJECT, Predictor
+    from models.timing_advance.training import assembly, fine_tuning
 
     options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
     verdict = f"serve it with --model-dir {options.out}"
@@ -192,15 +194,15 @@ def train(options: Namespace) -> None:
         ues = options.samples // 5
         cases = [backtest.from_scenario(one, ues, options.seed + 2) for one in backtest.STANDARD]
         tables = backtest.score(Predictor(folder), cases, paper_too=False).tables()
-    folder.card.scores = report.as_data(tables)
-    report.show(tables)
+    folder.card.scores = results.as_data(tables)
+    results.show(tables)
     print(f"Wrote {folder.save(options.out)}; {verdict}")
 
 
 def _cases(options: Namespace) -> list["Case"]:
-    from models.timing_advance import backtest
+    from models.timing_advance.data.tracks import Tracks
+    from models.timing_advance.evaluation import backtest
     from models.timing_advance.queries import HISTORY
-    from models.timing_advance.tracks import Tracks
 
     if not options.files:
         scenarios = [one] if (one := scenario(options)) else backtest.STANDARD
@@ -220,19 +222,19 @@ def _cases(options: Namespace) -> list["Case"]:
 
 def backtest(options: Namespace) -> None:
     """Score every method beside keeping the old TA."""
-    from models import report
-    from models.folder import ModelFolder
-    from models.timing_advance.backtest import score
+    from models.folders.folder import ModelFolder
+    from models.reports import results
+    from models.timing_advance.evaluation.backtest import score
     from models.timing_advance.predictor import SUBJECT, Predictor
 
     folder, cases = ModelFolder.find(SUBJECT, options.model_dir), _cases(options)
     if options.trained_on:
-        from models.timing_advance.assembly import with_paper_methods
+        from models.timing_advance.training.assembly import with_paper_methods
 
         folder = with_paper_methods(folder, options.trained_on, options.samples, options.seed)
-    results = score(Predictor(folder), cases)
-    report.show(results.tables(), options.json)
+    scored = score(Predictor(folder), cases)
+    results.show(scored.tables(), options.json)
     if options.plots:
-        from models.timing_advance import figures
+        from models.timing_advance.evaluation import figures
 
-        figures.draw(results, options.plots)
+        figures.draw(scored, options.plots)

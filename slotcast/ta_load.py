@@ -31,7 +31,7 @@ def add_options(parser: ArgumentParser) -> None:
 def workload(options: Namespace) -> "Workload":
     from loadgen.run import run_prefix
     from loadgen.timing_advance.workload import UeLoad
-    from models.timing_advance.simulator import Scenario
+    from models.timing_advance.simulation.simulator import Scenario
 
     if options.replay:
         raise InputError("UEs are always emulated; score a log with `slotcast ta backtest LOG`")

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from tests.support.cluster import Cluster
-from tests.support.processes import Redis, Service
+from harness.cluster import Cluster
+from harness.processes import Redis, Service
 
 settings.register_profile("quick", max_examples=50, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -5,7 +5,7 @@ The peers check nothing, keep no order and store nothing, all of which favours t
 
 import numpy as np
 
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 from models.rach import layout
 
 

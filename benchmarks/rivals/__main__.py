@@ -12,12 +12,12 @@ import torch
 from benchmarks.rivals import ours, tables
 from benchmarks.rivals.base import Served, step_means
 from benchmarks.rivals.candidates import CANDIDATES
-from models import report
-from models.rach.examples import TAIL_SLOTS
-from models.rach.scoring import Truth, mse_columns, score
-from models.rach.streams import Streams, simulate
-from models.rach.traces import Traces
-from models.rach.training import FIRST_SEED
+from models.rach.data.traces import Traces
+from models.rach.evaluation.scoring import Truth, mse_columns, score
+from models.rach.simulation.runs import Streams, simulate
+from models.rach.training.examples import TAIL_SLOTS
+from models.rach.training.fitting import FIRST_SEED
+from models.reports import results
 
 OURS = {"ours": ours.default, "paper-centred": ours.paper_centred}
 _SEED = FIRST_SEED + 1000  # apart from those of any backtest, and of the shipped models
@@ -65,7 +65,7 @@ def fit(options: argparse.Namespace) -> None:
 
 def show(options: argparse.Namespace) -> None:
     traces = tables.read(options.data) if options.data else _held_out(options.work)
-    report.show(tables.all_tables(traces, options.work), options.json)
+    results.show(tables.all_tables(traces, options.work), options.json)
 
 
 def main() -> None:

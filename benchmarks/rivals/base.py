@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
+from models.rach.data.traces import Traces
+from models.rach.evaluation.forecasters import FLAG_HORIZONS, Prediction
+from models.rach.evaluation.scoring import Truth, f1
 from models.rach.layout import MAX_HORIZON_SLOTS, STEP_SLOTS, interpolation
-from models.rach.methods import FLAG_HORIZONS, Prediction
-from models.rach.scoring import Truth, f1
-from models.rach.traces import Traces
 
 HORIZON_STEPS = MAX_HORIZON_SLOTS // STEP_SLOTS
 HISTORY_STEPS = 192

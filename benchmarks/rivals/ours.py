@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from models.folder import ModelFolder
-from models.rach import paper_training, training
-from models.rach.examples import Recorded, windows
-from models.rach.network import Network
-from models.rach.paper_network import PaperNetwork
-from models.rach.scoring import savitzky_golay
-from models.rach.streams import Streams
+from models.folders.folder import ModelFolder
+from models.rach.evaluation.scoring import savitzky_golay
+from models.rach.simulation.runs import Streams
+from models.rach.training import fitting, paper_training
+from models.rach.training.examples import Recorded, windows
+from models.rach.training.network import Network
+from models.rach.training.paper_network import PaperNetwork
 
 PREAMBLES = 54  # of the reference cell
 
@@ -30,7 +30,7 @@ def centred(counts):
 def _within(cpu_s: float, new: Callable, fit: Callable, streams: Streams):
     """Time a few steps, then fit a new network for as many as the rest of the time holds."""
     torch.manual_seed(0)
-    batches = windows(streams, training.BATCH_CELLS, np.random.default_rng(0), Recorded(True, 1))
+    batches = windows(streams, fitting.BATCH_CELLS, np.random.default_rng(0), Recorded(True, 1))
     fit(new(), batches, 2)  # imports and first calls
     started, trial_steps = time.process_time(), 24
     fit(new(), batches, trial_steps)
@@ -41,8 +41,8 @@ def _within(cpu_s: float, new: Callable, fit: Callable, streams: Streams):
 
 
 def default(streams: Streams, cpu_s: float) -> ModelFolder:
-    network = _within(cpu_s, lambda: Network(64), training.fit, streams)
-    return training.export(network, "python -m benchmarks.rivals fit", 0)
+    network = _within(cpu_s, lambda: Network(64), fitting.fit, streams)
+    return fitting.export(network, "python -m benchmarks.rivals fit", 0)
 
 
 def paper_centred(streams: Streams, cpu_s: float) -> ModelFolder:

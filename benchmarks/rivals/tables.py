@@ -11,13 +11,13 @@ import numpy as np
 from benchmarks.rivals.base import Served
 from benchmarks.rivals.candidates import CANDIDATES
 from benchmarks.rivals.ours import PREAMBLES, centred
-from models.folder import ModelFolder
-from models.rach.backtest import ROLLING_BUFFERS
-from models.rach.methods import FLAG_HORIZONS, Flsp, Method, Persistence, Rolling
+from models.folders.folder import ModelFolder
+from models.rach.data.traces import Traces
+from models.rach.evaluation.backtest import ROLLING_BUFFERS
+from models.rach.evaluation.forecasters import FLAG_HORIZONS, Flsp, Method, Persistence, Rolling
+from models.rach.evaluation.scoring import Score, Truth, mse_columns, score
 from models.rach.predictor import Predictor
-from models.rach.scoring import Score, Truth, mse_columns, score
-from models.rach.traces import Traces
-from models.report import Table
+from models.reports.results import ResultTable
 
 
 def read(path: Path) -> Traces:
@@ -46,15 +46,15 @@ def _row(name: str, scored: Score) -> dict:
     }
 
 
-def _buffers(name: str, folder: ModelFolder, inputs: Traces, truth: Truth) -> Table:
+def _buffers(name: str, folder: ModelFolder, inputs: Traces, truth: Truth) -> ResultTable:
     predictor = Predictor(folder)
     methods = {"flsp": Flsp(inputs, predictor)}
     methods |= {f"rolling {n}": Rolling(inputs, predictor, n) for n in ROLLING_BUFFERS}
     rows = [_row(label, score(method, truth)) for label, method in methods.items()]
-    return Table(name, f"Tables 4 and 5: {name}", rows)
+    return ResultTable(name, f"Tables 4 and 5: {name}", rows)
 
 
-def _rivals(entrants: dict[str, Callable[[Traces], Method]], truth: Truth) -> Table:
+def _rivals(entrants: dict[str, Callable[[Traces], Method]], truth: Truth) -> ResultTable:
     """Costs are for all cells in one call, and for the first cell alone."""
     traces = truth.traces
     per_cell = ("succeeded", "collided", "preambles", "slot_ms")
@@ -64,10 +64,10 @@ def _rivals(entrants: dict[str, Callable[[Traces], Method]], truth: Truth) -> Ta
         | {"us_alone": score(method(alone), Truth(alone)).update_us}
         for name, method in entrants.items()
     ]
-    return Table("rivals", "Every entrant, from raw inputs", rows)
+    return ResultTable("rivals", "Every entrant, from raw inputs", rows)
 
 
-def all_tables(traces: Traces, work: Path) -> list[Table]:
+def all_tables(traces: Traces, work: Path) -> list[ResultTable]:
     truth = Truth(traces)
     folders = {
         "shipped": ModelFolder.find("rach"),

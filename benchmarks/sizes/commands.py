@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from tqdm import tqdm
 
-from models.report import Table
-from tests.support.cells import storm_counts
-from tests.support.processes import SLOTCAST, clean_environment
+from harness.cells import storm_counts
+from harness.processes import SLOTCAST, clean_environment
+from models.reports.results import ResultTable
 
 # {N} stands for N, then for ten times N. A case may read what one before it wrote.
 CASES = (
@@ -78,4 +78,4 @@ def tables(only):
             )
             times = {"small_s": small_s, "large_s": large_s}
             rows.append({"case": case, **times, "small_mb": small_mb, "large_mb": large_mb})
-    return [Table("commands", "Commands", rows)]
+    return [ResultTable("commands", "Commands", rows)]

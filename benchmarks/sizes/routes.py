@@ -13,11 +13,11 @@ from benchmarks import devices_cost
 from benchmarks.cost import post_all
 from benchmarks.throughput import fill
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE
+from harness.cells import update
+from harness.processes import Redis, Service
 from loadgen.devices import bodies
 from models.devices.history import CAPACITY
-from models.report import Table
-from tests.support.cells import update
-from tests.support.processes import Redis, Service
+from models.reports.results import ResultTable
 
 JSON = {"content-type": "application/json"}
 NOW = devices_cost.START_S + CAPACITY * devices_cost.PERIOD_S
@@ -202,7 +202,7 @@ def stalls(one, other):
         {"during": name, "slowest_update_ms": slowest_update_ms(*case)}
         for name, case in disturbances.items()
     ]
-    return Table("stalls", "Another cell's updates", rows)
+    return ResultTable("stalls", "Another cell's updates", rows)
 
 
 def fixed(service):
@@ -213,7 +213,7 @@ def fixed(service):
         starts.append(milliseconds(lambda: service.start().get("/readyz")))
     paths = ("/", "/healthz", "/readyz", "/models", "/docs", "/openapi.json")
     row = {"start-up": median(starts)} | {path: get_ms(service, path) for path in paths}
-    return Table("fixed", "Milliseconds", [row])
+    return ResultTable("fixed", "Milliseconds", [row])
 
 
 def tables(only):
@@ -229,6 +229,6 @@ def tables(only):
                 for name, small_ms, large_ms in zip(cases, small, large, strict=True)
             ]
             return [
-                Table("routes", "Routes", rows),
+                ResultTable("routes", "Routes", rows),
                 *([] if only else [stalls(one, other), fixed(one)]),
             ]

@@ -17,7 +17,7 @@ from loadgen.devices import bodies
 from models.devices.forecast import TOLERANCE
 from models.devices.history import Uplink, Uplinks
 from models.errors import InputError
-from models.report import Table
+from models.reports.results import ResultTable
 
 WARM_UP_UPLINKS = 40
 WEBHOOKS = {
@@ -125,7 +125,7 @@ class DeviceLoad:
     async def clean_up(self, client: Client) -> None:
         await client.each(self._ids, lambda link, name: link.call("DELETE", f"/devices/{name}"))
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ResultTable]:
         if not self._outcomes:
             return []
         guess_s, true_s, covered = np.array(self._outcomes).T
@@ -135,4 +135,6 @@ class DeviceLoad:
             "mae_s": np.abs(guess_s - true_s).mean(),
             "coverage_80%": covered.mean(),
         }
-        return [Table("accuracy", "A sample of next uplinks, against what was then sent", [row])]
+        return [
+            ResultTable("accuracy", "A sample of next uplinks, against what was then sent", [row])
+        ]

@@ -5,13 +5,13 @@ from typing import Any
 
 from loadgen.rach.sources import Replay, Tick
 from loadgen.rach.workload import SLOT_S, CellLoad, Pace
-from models.rach.congestion import congested
+from models.rach.data.congestion import congested
+from models.rach.data.traces import Traces
 from models.rach.layout import WARM_SLOTS
-from models.rach.scenarios import NAMED
-from models.rach.simulator import Simulator
-from models.rach.streams import UPDATE_SLOTS
-from models.rach.traces import Traces
-from models.rach.traffic import Group
+from models.rach.simulation.runs import UPDATE_SLOTS
+from models.rach.simulation.scenarios import NAMED
+from models.rach.simulation.simulator import Simulator
+from models.rach.simulation.traffic import Group
 
 _HORIZON_SLOTS = 400
 _LONGEST_S = 120

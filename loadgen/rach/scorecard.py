@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadgen.rach.sources import Source, Tick
-from models.rach.congestion import congested, window_sums
-from models.rach.methods import persistence_flag
-from models.rach.scoring import f1
-from models.report import Table
+from models.rach.data.congestion import congested, window_sums
+from models.rach.evaluation.forecasters import persistence_flag
+from models.rach.evaluation.scoring import f1
+from models.reports.results import ResultTable
 
 SCORED_CELLS = 100  # the first of the run; reading every forecast would slow the generator
 
@@ -58,7 +58,7 @@ class Scorecard:
             self._made[0][1][cell, index] = np.frombuffer(values, "<f4") if packed else values
         self._flags[-1][0, cell] = answer["congestion"]["flag"]
 
-    def table(self) -> Table:
+    def table(self) -> ResultTable:
         rows: list[dict[str, Any]] = [{"method": "service"}, {"method": "persistence"}]
         for row, sums in zip(rows, self._sums, strict=True):
             for (_, end), total, count in zip(self._spans, sums, self._scored, strict=True):
@@ -72,4 +72,4 @@ class Scorecard:
             for row, flagged in zip(rows, flags, strict=True):
                 row[f"f1_{self._horizon}"] = f1(flagged[answered] == 1, ahead[answered] > 0)
         title = f"Forecasts of {self.cells} cells against what then happened, by horizon in slots"
-        return Table("accuracy", title, rows)
+        return ResultTable("accuracy", title, rows)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach.control import ControlledCells, Controller, outcome_columns
-from models.rach.streams import UPDATE_SLOTS
-from models.rach.traces import NO_UPDATE, Traces
-from models.report import Table
+from models.rach.data.traces import NO_UPDATE, Traces
+from models.rach.simulation.closed_loop import ControlledCells, Controller, outcome_columns
+from models.rach.simulation.runs import UPDATE_SLOTS
+from models.reports.results import ResultTable
 
 
 class Tick(NamedTuple):
@@ -35,7 +35,7 @@ class Source(Protocol):
     def act(self, advice: NDArray[np.float64]) -> None:
         """Take the pass probabilities advised for that update, [cells]; NaN where none came."""
 
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[ResultTable]: ...
 
 
 class Replay:
@@ -68,7 +68,7 @@ class Replay:
     def act(self, advice: NDArray[np.float64]) -> None:
         pass
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ResultTable]:
         return []
 
 
@@ -98,6 +98,6 @@ class ClosedLoop:
             advice = self._rule(self._last, self._cells)
         self._cells.announce(np.where(np.isnan(advice), self._cells.announced, advice))
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ResultTable]:
         row = {"control": self._name, **outcome_columns(self._cells)}
-        return [Table("control", "What became of the simulated devices", [row])]
+        return [ResultTable("control", "What became of the simulated devices", [row])]

@@ -14,7 +14,7 @@ from loadgen.client import Client, Connection
 from loadgen.rach.scorecard import Scorecard
 from loadgen.rach.sources import Source, Tick
 from models.rach.layout import WARM_SLOTS
-from models.report import Table
+from models.reports.results import ResultTable
 
 SLOT_S = 0.005  # real time, whatever a cell's own `slot_ms`
 _WARM_UP_BULK = 500
@@ -132,7 +132,7 @@ class CellLoad:
     async def clean_up(self, client: Client) -> None:
         await client.each(self._ids, lambda link, name: link.call("DELETE", f"/cells/{name}"))
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ResultTable]:
         return [self._scorecard.table(), *self._source.tables()]
 
     def _batches(self, size: int) -> list[range]:

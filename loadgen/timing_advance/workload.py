@@ -11,11 +11,12 @@ import numpy as np
 
 from loadgen.client import Client, Connection
 from models.errors import InputError
-from models.report import Table
-from models.timing_advance import scoring, units
-from models.timing_advance.backtest import KEEP
+from models.reports.results import ResultTable
+from models.timing_advance import units
+from models.timing_advance.evaluation import scoring
+from models.timing_advance.evaluation.backtest import KEEP
 from models.timing_advance.predictor import NEEDED_HISTORY
-from models.timing_advance.simulator import Scenario, simulate
+from models.timing_advance.simulation.simulator import Scenario, simulate
 
 _SCATTERED_GAP_S = 3600  # long enough to be anywhere in the cell
 _MOST_TURNS = 5_000_000
@@ -65,7 +66,7 @@ class UeLoad:
     async def clean_up(self, client: Client) -> None:
         await client.each(self._cell_ids, lambda link, name: link.call("DELETE", f"/cells/{name}"))
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[ResultTable]:
         if not self._outcomes:
             return []
         true_m, ta_index, held, confidence, accepted = map(
@@ -84,8 +85,12 @@ class UeLoad:
             {"method": self._methods["validator"]} | scoring.validation_scores(accepted, valid)
         ]
         return [
-            Table("predictors", f"UEs that use the predicted TA: {self._scenario}", predictors),
-            Table("validators", "UEs that use their held TA if it is called valid", validators),
+            ResultTable(
+                "predictors", f"UEs that use the predicted TA: {self._scenario}", predictors
+            ),
+            ResultTable(
+                "validators", "UEs that use their held TA if it is called valid", validators
+            ),
         ]
 
     def _reading(self, ue: int, step: int) -> dict[str, Any]:

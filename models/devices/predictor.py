@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from models.devices import history
 from models.devices.forecast import ALL_BUT_SURE, LATEST, LEVELS
+from models.devices.gap_models import load_method
 from models.devices.gaps import SHORTEST_GAP_S, Gaps, enough, steps_of
-from models.devices.methods import load_method
 from models.devices.profiles import GAP, LOSS, TRAITS, Profiles, mean_of_known, traits_of
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 
 OUTLOOK = np.dtype(
     [

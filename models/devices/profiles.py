@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from models.devices.gaps import Steps
 from models.devices.history import Uplinks
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 
 RADIO = ("sf", "snr_db", "rssi_dbm", "payload_bytes")
 TRAITS = (*RADIO, "loss_rate", "gap_s")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 from models.rach import layout
 from models.rach.forecast import Forecast
 from models.rach.layout import CHANNELS, STEP_SLOTS

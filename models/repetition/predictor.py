@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 from models.repetition.grants import MAX_SUBCARRIERS
 from models.repetition.link import Floats, emtc_code, gaussian_tail
-from models.repetition.methods import scorers
+from models.repetition.scorers import scorers
 
 CALIBRATION = "calibration.npz"
 

@@ -9,14 +9,14 @@ from skl2onnx.common.data_types import FloatTensorType, Int64TensorType
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC, LinearSVC
 
-from models.export import sklearn_to_onnx
-from models.folder import ModelFolder, pack_arrays
-from models.repetition import methods
+from models.folders.export import sklearn_to_onnx
+from models.folders.folder import ModelFolder, pack_arrays
+from models.repetition import scorers
 from models.repetition.grants import MIN_TBS_BITS
 from models.repetition.link import Code, Floats, emtc_code, from_db
 from models.repetition.predictor import CALIBRATION, calibrated
-from models.repetition.scenarios import Scenario
-from models.repetition.simulator import simulate
+from models.repetition.simulation.scenarios import Scenario
+from models.repetition.simulation.simulator import simulate
 
 NEIGHBOURS = 30
 _LENGTHS = (1, 3, 6, 12, 24, 48, 72)
@@ -62,12 +62,12 @@ def _decodable(groups: list[Blocks], arrays: list[Any]) -> Any:
 
 def _to_onnx(model: Any, **settings: Any) -> bytes:
     return sklearn_to_onnx(
-        model, "repetition", "features", methods.FEATURES, target_opset=18, **settings
+        model, "repetition", "features", scorers.FEATURES, target_opset=18, **settings
     )
 
 
 def _fit_classifiers(groups: list[Blocks]) -> dict[str, bytes]:
-    inputs = _decodable(groups, [methods.features(g.reported_db, g.code) for g in groups])
+    inputs = _decodable(groups, [scorers.features(g.reported_db, g.code) for g in groups])
     margin_db = _decodable(groups, [g.margin_db[:, 0] for g in groups])
     decoded = (margin_db > 0).astype(int)
     knn = KNeighborsRegressor(NEIGHBOURS).fit(inputs, margin_db.clip(-10, 10))
@@ -81,7 +81,7 @@ def _fit_classifiers(groups: list[Blocks]) -> dict[str, bytes]:
     }
 
 
-def _calibrate(scorer: methods.Scorer, groups: list[Blocks]) -> Floats:
+def _calibrate(scorer: scorers.Scorer, groups: list[Blocks]) -> Floats:
     """The parameters of `calibrated` under which the blocks' outcomes are likeliest."""
     scores = _decodable(
         groups, [scorer.score(g.reported_db, g.code).swapaxes(0, 1) for g in groups]
@@ -106,12 +106,12 @@ def train(blocks: int, error_db: float, seed: int) -> ModelFolder:
     )
     described = command, seed, {"report_error_db": error_db}
     files = _fit_classifiers(list(_blocks(blocks, error_db, rng)))
-    scorers = methods.scorers(ModelFolder.new("repetition", files, *described))
+    methods = scorers.scorers(ModelFolder.new("repetition", files, *described))
     held_out = list(_blocks(_CALIBRATION_BLOCKS * blocks, error_db, rng))
     by_length = [[g for g in held_out if g.reported_db.shape[1] == n] for n in _LENGTHS]
     fitted = {
         name: np.array([_calibrate(scorer, groups) for groups in by_length])
-        for name, scorer in scorers.items()
+        for name, scorer in methods.items()
     }
     files[CALIBRATION] = pack_arrays({"lengths": np.array(_LENGTHS), **fitted})
     return ModelFolder.new("repetition", files, *described)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 from models.timing_advance import paper, units
 from models.timing_advance import queries as q
 from models.timing_advance.queries import Queries

@@ -15,11 +15,11 @@ from service.errors import ApiError, overloaded, store_away
 from service.state import envelope
 from service.state.cache import Cache, Entry
 from service.state.envelope import TOKEN_BYTES
+from service.state.kind import StoredKind
 from service.state.link import StoreLink
 from service.state.metrics import StateMetrics
 from service.state.rounds import ROUND_COST, Rounds
 from service.state.store import StoreAwayError, Write
-from service.state.subject import Subject
 
 State = TypeVar("State")
 Request = TypeVar("Request")
@@ -42,7 +42,7 @@ _SYNC = _Chore()  # bring memory and the store into line
 class Engine(Generic[State, Request, Answer]):
     def __init__(
         self,
-        subject: Subject[State, Request, Answer],
+        subject: StoredKind[State, Request, Answer],
         link: StoreLink,
         metrics: StateMetrics,
         max_streams: int,

@@ -6,9 +6,9 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.cells import post, update
-from tests.support.processes import Process, Service, free_port, wait_until
-from tests.support.subjects import use_every_subject
+from harness.cells import post, update
+from harness.processes import Process, Service, free_port, wait_until
+from harness.subjects import use_every_subject
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -3,8 +3,8 @@ from pathlib import Path
 import httpx
 import yaml
 
-from tests.support.cells import post, update
-from tests.support.processes import Process, Service, free_port, wait_until
+from harness.cells import post, update
+from harness.processes import Process, Service, free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
 

@@ -4,9 +4,9 @@ from threading import Timer
 
 import pytest
 
-from models.rach import control
-from models.rach.scenarios import draw_cells
-from tests.support.processes import SLOTCAST, Process, Service, free_port, slotcast, wait_until
+from harness.processes import SLOTCAST, Process, Service, free_port, slotcast, wait_until
+from models.rach.simulation import closed_loop
+from models.rach.simulation.scenarios import draw_cells
 
 
 def load(service, *options, status=0, **env):
@@ -77,7 +77,9 @@ def test_sigterm_deletes_the_runs_cells(start):
 def test_advice_over_http_drops_fewer_devices_than_no_control(service):
     options = ["--scenario", "storm", "--cells", 2, "--seconds", 5, "--speed", 8, "--bulk"]
     [advised] = load(service, *options, "--control", "forecast")["control"]
-    cells = control.run(
-        control.ControlledCells(draw_cells("storm", 2, 0), 0, 1.5), control.no_control, 10000
+    cells = closed_loop.run(
+        closed_loop.ControlledCells(draw_cells("storm", 2, 0), 0, 1.5),
+        closed_loop.no_control,
+        10000,
     )
-    assert advised["dropped_percent"] < 0.7 * control.outcome_columns(cells)["dropped_percent"]
+    assert advised["dropped_percent"] < 0.7 * closed_loop.outcome_columns(cells)["dropped_percent"]

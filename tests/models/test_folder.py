@@ -3,7 +3,7 @@ import json
 import pytest
 
 from models.errors import InputError
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from models.errors import InputError
-from models.tables import Column, read_table
+from models.files.tables import Column, read_table
 
 COLUMNS = [
     Column("device", "text", ("dev_eui",)),

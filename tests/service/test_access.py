@@ -5,8 +5,8 @@ import subprocess
 import httpx
 import pytest
 
-from tests.support.cells import post, update
-from tests.support.processes import Redis, Service, free_port, slotcast
+from harness.cells import post, update
+from harness.processes import Redis, Service, free_port, slotcast
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,8 @@
 import signal
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from tests.support.cells import post, post_bulk, update
-from tests.support.processes import Service
+from harness.cells import post, post_bulk, update
+from harness.processes import Service
 
 
 def test_streams_past_the_limit_get_429(start):

@@ -3,10 +3,10 @@ import socket
 
 import pytest
 
-from benchmarks import chaos
-from benchmarks.faults import FAULTS
-from tests.support.cells import assert_same_forecast, post, redis_key, update
-from tests.support.processes import Service, wait_until
+from harness import chaos
+from harness.cells import assert_same_forecast, post, redis_key, update
+from harness.faults import FAULTS
+from harness.processes import Service, wait_until
 
 
 def test_after_kill_9_the_next_forecast_is_an_uninterrupted_services(start, store, service, new_id):

@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.processes import Service, clean_environment
+from harness.processes import Service, clean_environment
 
 
 def test_every_example_works(start):
@@ -24,7 +24,7 @@ def test_schemathesis_finds_no_500_and_no_undocumented_answer(start, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{replica.url}/openapi.json"]
     options = ["--checks", checks, "--seed", "1", "--max-examples", "20"]
     options += ["--phases", "examples,fuzzing", "--suppress-health-check", "all"]
-    hooks = Path(__file__).parents[1] / "support" / "schemathesis_hooks.py"
+    hooks = Path(__file__).parents[2] / "harness" / "schemathesis_hooks.py"
     env = clean_environment(SCHEMATHESIS_HOOKS=str(hooks))
     result = subprocess.run(
         [*command, *options], cwd=tmp_path, env=env, capture_output=True, text=True

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.cells import assert_same_forecast, post, update
-from tests.support.processes import Service
+from harness.cells import assert_same_forecast, post, update
+from harness.processes import Service
 
 
 @pytest.mark.parametrize("kind", ["redis", "cluster"])

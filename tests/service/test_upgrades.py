@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.cells import assert_same_forecast, post, redis_key, update
+from harness.processes import Service
 from service.state.envelope import seal
-from tests.support.cells import assert_same_forecast, post, redis_key, update
-from tests.support.processes import Service
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 OLD_MODEL = FIXTURES / "model-format-1"

@@ -3,12 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from models.devices.clustering import Clusters
-from models.devices.fleets import LEARNERS
-from models.devices.logs import read_log
+from models.devices.data.logs import read_log
 from models.devices.predictor import Predictor
-from models.devices.simulator import simulate
-from models.folder import ModelFolder
+from models.devices.simulation.fleets import LEARNERS
+from models.devices.simulation.simulator import simulate
+from models.devices.training.clustering import Clusters
+from models.folders.folder import ModelFolder
 from slotcast.main import main
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
 
-from models.rach.scenarios import NAMED
-from models.rach.simulator import Simulator
+from harness.processes import Service, slotcast
+from models.rach.simulation.scenarios import NAMED
+from models.rach.simulation.simulator import Simulator
 from service.errors import STATUS_OF_CODE
 from service.settings import Settings
-from tests.support.processes import Service, slotcast
 
 ROOT = Path(__file__).parents[2]
 
@@ -36,7 +36,7 @@ def test_from_the_wheel_and_without_torch_the_demo_flags_a_burst_before_it_conge
 def test_the_curl_calls_in_the_docs_work(need, start):
     need("curl")
     service = start(Service())
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     text = "".join(page.read_text() for page in pages)
     calls = re.findall(r"^curl (?:[^'\n\\]|\\\n|'[^']*')*", text, re.MULTILINE)
     assert len(calls) >= 3
@@ -51,9 +51,13 @@ def test_the_curl_calls_in_the_docs_work(need, start):
 
 def test_the_docs_list_every_setting_and_error_code():
     assert set(
-        re.findall(r"^\| `--([\w-]+)", (ROOT / "docs/settings.md").read_text(), re.MULTILINE)
+        re.findall(
+            r"^\| `--([\w-]+)", (ROOT / "docs/reference/commands.md").read_text(), re.MULTILINE
+        )
     ) == {name.replace("_", "-") for name in Settings.model_fields}
-    codes = re.findall(r"^\| (\d+) \| `(\w+)`", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    codes = re.findall(
+        r"^\| (\d+) \| `(\w+)`", (ROOT / "docs/reference/http.md").read_text(), re.MULTILINE
+    )
     assert {code: int(status) for status, code in codes} == STATUS_OF_CODE
 
 

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pytest
 
+from harness.cells import post, update
+from harness.processes import Service
 from slotcast.main import main
-from tests.support.cells import post, update
-from tests.support.processes import Service
 
 
 def run(capsys, *arguments):
@@ -38,7 +38,7 @@ def test_each_study_prints_its_table_and_draws_its_plot(capsys, tmp_path, study,
 
 
 def test_a_trained_folder_serves(capsys, start, tmp_path, monkeypatch):
-    monkeypatch.setattr("models.rach.training.MIX", [("quiet", False, 0.1)])
+    monkeypatch.setattr("models.rach.training.fitting.MIX", [("quiet", False, 0.1)])
     assert (
         run(capsys, "train", "--cells", 20, "--steps", 2, "--width", 4, "--out", tmp_path)[0] == 0
     )

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from harness.processes import Service
 from slotcast.main import main
-from tests.support.processes import Service
 
 
 def run(*arguments):

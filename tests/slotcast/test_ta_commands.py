@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from models.folder import ModelFolder
-from models.timing_advance import mobility, pathloss, simulator
+from harness.processes import wait_until
+from models.folders.folder import ModelFolder
 from models.timing_advance.predictor import SUBJECT
+from models.timing_advance.simulation import mobility, pathloss, simulator
 from slotcast import ta
 from slotcast.main import main
-from tests.support.processes import wait_until
 
 
 @pytest.fixture

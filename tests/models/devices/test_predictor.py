@@ -5,14 +5,15 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from models.clock import LAST_TIME_S
-from models.devices import backtest, history, scoring
+from models.devices import history
 from models.devices.activity import hourly_load, send_probability
-from models.devices.examples import Examples
+from models.devices.evaluation import backtest, scoring
+from models.devices.evaluation.examples import Examples
 from models.devices.forecast import EARLIEST, LATEST, LEVELS, Forecast, of_mixture
 from models.devices.history import Uplink
 from models.devices.predictor import Predictor
-from models.devices.simulator import drifted, simulate
-from models.folder import ModelFolder
+from models.devices.simulation.simulator import drifted, simulate
+from models.folders.folder import ModelFolder
 
 FOLDER = ModelFolder.find("devices")
 PREDICTOR = Predictor(FOLDER)

@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.folder import ModelFolder
-from models.rach import control, uncertainty
+from models.folders.folder import ModelFolder
 from models.rach.barring import FACTORS, advise
+from models.rach.data.traces import Traces
+from models.rach.evaluation import uncertainty
 from models.rach.predictor import Predictor
-from models.rach.scenarios import NAMED, tr_cell
-from models.rach.simulator import Cell
-from models.rach.streams import simulate
-from models.rach.traces import Traces
-from models.rach.traffic import Group
+from models.rach.simulation import closed_loop
+from models.rach.simulation.runs import simulate
+from models.rach.simulation.scenarios import NAMED, tr_cell
+from models.rach.simulation.simulator import Cell
+from models.rach.simulation.traffic import Group
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +24,8 @@ def predictor():
 
 def advice_over_time(predictor, cell, updates):
     cells, controller = (
-        control.ControlledCells([cell] * 3, 1, 1.5),
-        control.ForecastControl(predictor, 3),
+        closed_loop.ControlledCells([cell] * 3, 1, 1.5),
+        closed_loop.ForecastControl(predictor, 3),
     )
     advice = []
     for _ in range(updates):
@@ -35,18 +36,21 @@ def advice_over_time(predictor, cell, updates):
 
 def test_advice_cuts_drops_on_the_reference_cell_for_little_delay(predictor):
     def outcome(controller):
-        cells = control.ControlledCells([NAMED["reference"]] * 30, 1, 1.5)
-        return control.run(cells, controller, 20000).simulator.outcome()
+        cells = closed_loop.ControlledCells([NAMED["reference"]] * 30, 1, 1.5)
+        return closed_loop.run(cells, controller, 20000).simulator.outcome()
 
-    free, advised = outcome(control.no_control), outcome(control.ForecastControl(predictor, 30))
+    free, advised = (
+        outcome(closed_loop.no_control),
+        outcome(closed_loop.ForecastControl(predictor, 30)),
+    )
     assert advised.dropped_share < 0.25 * free.dropped_share
     assert advised.mean_delay_s < 0.15
 
 
 def test_a_busy_but_steady_cell_is_not_barred_into_a_backlog(predictor):
     busy = Cell((Group(round(0.8 * 54 / math.e * 200 * 60), period_s=60),))
-    cells = control.ControlledCells([busy] * 3, 1, 1.5)
-    control.run(cells, control.ForecastControl(predictor, 3), 20000)
+    cells = closed_loop.ControlledCells([busy] * 3, 1, 1.5)
+    closed_loop.run(cells, closed_loop.ForecastControl(predictor, 3), 20000)
     assert cells.simulator.outcome().mean_delay_s < 0.25
 
 

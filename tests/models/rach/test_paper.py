@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 import torch
 
-from models.folder import ModelFolder
-from models.rach import layout, losses
-from models.rach.backtest import compare
-from models.rach.examples import windows
-from models.rach.methods import Flsp
-from models.rach.paper_network import PaperNetwork
-from models.rach.paper_training import export
+from models.folders.folder import ModelFolder
+from models.rach import layout
+from models.rach.data.traces import Traces
+from models.rach.evaluation.backtest import compare
+from models.rach.evaluation.forecasters import Flsp
 from models.rach.predictor import FreshSlots, Predictor
-from models.rach.streams import simulate
-from models.rach.traces import Traces
+from models.rach.simulation.runs import simulate
+from models.rach.training import losses
+from models.rach.training.examples import windows
+from models.rach.training.paper_network import PaperNetwork
+from models.rach.training.paper_training import export
 
 
 @pytest.fixture(scope="module")

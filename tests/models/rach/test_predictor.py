@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal, stats
 
-from models.folder import ModelFolder
+from harness.cells import storm_counts
+from models.folders.folder import ModelFolder
 from models.rach import layout
-from models.rach.backtest import against_baselines, compare
-from models.rach.methods import Flsp
+from models.rach.data.traces import Traces
+from models.rach.evaluation.backtest import against_baselines, compare
+from models.rach.evaluation.forecasters import Flsp
+from models.rach.evaluation.scoring import Truth, savitzky_golay, score
 from models.rach.predictor import FreshSlots, Predictor
-from models.rach.scoring import Truth, savitzky_golay, score
-from models.rach.streams import simulate
-from models.rach.traces import Traces
-from tests.support.cells import storm_counts
+from models.rach.simulation.runs import simulate
 
 
 @pytest.fixture(scope="module")

@@ -8,19 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.cells import post, storm_counts, update
 from models.errors import InputError
-from models.folder import ModelFolder
-from models.rach.backtest import compare
-from models.rach.fine_tuning import _period
-from models.rach.methods import Flsp
+from models.folders.folder import ModelFolder
+from models.rach.data.assembly import read_traces
+from models.rach.data.counter_files import FileOptions
+from models.rach.data.traces import Traces
+from models.rach.evaluation.backtest import compare
+from models.rach.evaluation.forecasters import Flsp
+from models.rach.evaluation.scoring import Truth
 from models.rach.predictor import Predictor
-from models.rach.recordings import read_traces
-from models.rach.records import FileOptions
-from models.rach.scoring import Truth
-from models.rach.streams import simulate
-from models.rach.traces import Traces
+from models.rach.simulation.runs import simulate
+from models.rach.training.fine_tuning import _period
 from slotcast.main import main
-from tests.support.cells import post, storm_counts, update
 
 
 def rows(cell=0, slots=range(300), name="a"):

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.rach.congestion import congested
-from models.rach.scenarios import NAMED, SCENARIOS, draw_cells, tr_cell
-from models.rach.simulator import Cell, Simulator
-from models.rach.traffic import Group, Traffic
+from models.rach.data.congestion import congested
+from models.rach.simulation.scenarios import NAMED, SCENARIOS, draw_cells, tr_cell
+from models.rach.simulation.simulator import Cell, Simulator
+from models.rach.simulation.traffic import Group, Traffic
 
 
 def test_tr_37868_storm_is_within_the_published_bands():

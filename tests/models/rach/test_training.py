@@ -2,11 +2,11 @@ import numpy as np
 import torch
 
 from models.rach import layout
-from models.rach.examples import windows
-from models.rach.losses import loss
-from models.rach.network import Network
-from models.rach.streams import simulate
-from models.rach.training import BATCH_CELLS, export, fit
+from models.rach.simulation.runs import simulate
+from models.rach.training.examples import windows
+from models.rach.training.fitting import BATCH_CELLS, export, fit
+from models.rach.training.losses import loss
+from models.rach.training.network import Network
 
 
 def trained(streams, steps):

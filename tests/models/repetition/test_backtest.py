@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from sklearn.isotonic import IsotonicRegression
 
-from models.folder import ModelFolder
-from models.repetition import tables
-from models.repetition.backtest import Grant, Trial
-from models.repetition.channels import Channels
+from models.folders.folder import ModelFolder
+from models.repetition.data import Channels
+from models.repetition.evaluation import baselines
+from models.repetition.evaluation.backtest import Grant, Trial
 from models.repetition.predictor import Predictor
-from models.repetition.scenarios import SCENARIOS
-from models.repetition.simulator import simulate
+from models.repetition.simulation.scenarios import SCENARIOS
+from models.repetition.simulation.simulator import simulate
 
 PREDICTOR = Predictor(ModelFolder.find("repetition"))
 
@@ -42,11 +42,11 @@ def test_fitted_thresholds_are_where_an_isotonic_fit_crosses_the_target():
     bler = 1 / (1 + np.exp(mean_db + rng.normal(0, 2, 500)))
     fit = IsotonicRegression(increasing=False).fit_transform(mean_db, bler)
     hopeless, sure = np.ones(500), np.zeros(500)
-    thresholds_db = tables.fitted_thresholds_db(mean_db, np.c_[hopeless, bler, sure], 0.1)
+    thresholds_db = baselines.fitted_thresholds_db(mean_db, np.c_[hopeless, bler, sure], 0.1)
     assert thresholds_db.tolist() == [np.inf, mean_db[fit > 0.1].max(), -np.inf]
 
 
 def test_simulated_channels_load_however_deep_their_fades(tmp_path, monkeypatch):
-    monkeypatch.setattr("models.repetition.simulator.MEAN_SNR_DB", (-95, -90))
+    monkeypatch.setattr("models.repetition.simulation.simulator.MEAN_SNR_DB", (-95, -90))
     simulate(SCENARIOS["urban"], 50, 1, np.random.default_rng(0)).save(tmp_path / "deep.npz")
     assert Channels.load(tmp_path / "deep.npz").sinr_db.min() == -100

@@ -3,8 +3,8 @@ import pytest
 
 from models.repetition import link
 from models.repetition.link import emtc_code
-from models.repetition.scenarios import PROFILES, Scenario
-from models.repetition.simulator import fading, simulate
+from models.repetition.simulation.scenarios import PROFILES, Scenario
+from models.repetition.simulation.simulator import fading, simulate
 
 
 def test_threshold_at_rate_one_half_is_capacity_plus_the_gap():

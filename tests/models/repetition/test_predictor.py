@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.folder import ModelFolder
-from models.repetition import grants, methods
-from models.repetition.backtest import METHODS
-from models.repetition.channels import Channels
+from models.folders.folder import ModelFolder
+from models.repetition import grants, scorers
+from models.repetition.data import Channels
+from models.repetition.evaluation.backtest import METHODS
 from models.repetition.grants import ladder
 from models.repetition.link import _INFORMATION, _SINR_DB, from_db
 from models.repetition.predictor import Predictor, fewest
@@ -78,7 +78,7 @@ def test_the_best_and_worst_channels_get_the_ends_of_the_ladder(method, length):
 
 
 def test_the_exponential_is_close_to_qpsk_information():
-    approximate = 1 - np.exp(-from_db(_SINR_DB) / methods.QPSK_BETA)
+    approximate = 1 - np.exp(-from_db(_SINR_DB) / scorers.QPSK_BETA)
     assert np.abs(approximate - _INFORMATION).max() < 0.02
 
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from models.timing_advance import fading, mobility, simulator, units
-from models.timing_advance.pathloss import ENVIRONMENTS
-from models.timing_advance.tdl import PROFILES
+from models.timing_advance import units
+from models.timing_advance.simulation import fading, mobility, simulator
+from models.timing_advance.simulation.pathloss import ENVIRONMENTS
+from models.timing_advance.simulation.tdl import PROFILES
 
 # From ns-3's test suite for TR 38.901: 5 GHz, at 10, 100, 1000 and 5000 m.
 CHECK_VALUES_DB = {

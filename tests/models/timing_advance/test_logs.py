@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from models.errors import InputError
-from models.timing_advance import logs, units
+from models.timing_advance import units
+from models.timing_advance.data import logs
 from models.timing_advance.queries import COUNT, OBSERVATIONS
-from models.timing_advance.simulator import Scenario, simulate
+from models.timing_advance.simulation.simulator import Scenario, simulate
 
 OPENCELLID = """mcc,mnc,lac,cellid,lat,lon,signal,measured_at,act,ta
 1,1,7,42,0,0,-95,1700000010000,LTE+,4

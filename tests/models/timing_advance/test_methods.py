@@ -3,11 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.folder import ModelFolder
-from models.timing_advance import backtest, examples, observations, paper, relation, scoring, units
+from models.folders.folder import ModelFolder
+from models.timing_advance import observations, paper, relation, units
+from models.timing_advance.evaluation import backtest, scoring
 from models.timing_advance.predictor import SUBJECT, Predictor
 from models.timing_advance.queries import EXPONENT, Queries
-from models.timing_advance.simulator import Scenario, simulate
+from models.timing_advance.simulation.simulator import Scenario, simulate
+from models.timing_advance.training import examples
 
 STEP_M = units.step_m(15)
 

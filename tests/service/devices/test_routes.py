@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
+from harness.processes import Service, wait_until
 from loadgen.devices import bodies
 from loadgen.devices.workload import WEBHOOKS
 from models.devices.history import Uplink
 from models.devices.predictor import Predictor
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 from service.devices.schemas import DeviceAnswer, FleetProfiles, Load
 from service.devices.subject import Devices
 from service.settings import Settings
-from tests.support.processes import Service, wait_until
 
 START = 1_700_000_000
 

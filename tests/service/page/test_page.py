@@ -3,8 +3,8 @@ import time
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.cells import post, post_bulk, update
-from tests.support.processes import Service
+from harness.cells import post, post_bulk, update
+from harness.processes import Service
 
 QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 expect.set_options(timeout=30_000)

@@ -6,14 +6,14 @@ import ormsgpack
 import pytest
 import torch
 
-from models.folder import ModelFolder
+from harness.cells import assert_same_forecast, post, post_bulk, storm_counts, update
+from models.folders.folder import ModelFolder
 from models.rach import layout
 from models.rach.barring import FACTORS
-from models.rach.control import ControlledCells, ForecastControl
 from models.rach.predictor import Predictor
-from models.rach.scenarios import tr_cell
-from models.rach.training import load_network
-from tests.support.cells import assert_same_forecast, post, post_bulk, storm_counts, update
+from models.rach.simulation.closed_loop import ControlledCells, ForecastControl
+from models.rach.simulation.scenarios import tr_cell
+from models.rach.training.fitting import load_network
 
 
 def bulk_as(media, service, updates):

@@ -2,8 +2,8 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.cells import assert_same_forecast, post, post_bulk, update
-from tests.support.processes import Service, wait_until
+from harness.cells import assert_same_forecast, post, post_bulk, update
+from harness.processes import Service, wait_until
 
 
 @pytest.fixture

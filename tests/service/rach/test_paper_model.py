@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from harness.cells import post, storm_counts, update
+from harness.processes import Service
 from models.errors import InputError
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 from models.rach.barring import FACTORS
 from slotcast.main import main
-from tests.support.cells import post, storm_counts, update
-from tests.support.processes import Service
 
 BARRING = {"pass_probability": 1, "time_s": 4, "delay_s": 0.64}
 
@@ -40,9 +40,9 @@ def test_naming_two_models_is_refused(tmp_path):
 
 
 def test_the_preset_trains_a_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("models.rach.training.MIX", [("quiet", False, 0.1)])
-    monkeypatch.setattr("models.rach.training._STREAM_SLOTS", 5000)
-    monkeypatch.setattr("models.rach.backtest.for_card", lambda folder, cells: [])
+    monkeypatch.setattr("models.rach.training.fitting.MIX", [("quiet", False, 0.1)])
+    monkeypatch.setattr("models.rach.training.fitting._STREAM_SLOTS", 5000)
+    monkeypatch.setattr("models.rach.evaluation.backtest.for_card", lambda folder, cells: [])
     options = "--preset paper --cells 20 --steps 2 --width 4 --rnn gru --dropout 0 --seed 3"
     assert main(["rach", "train", *options.split(), "--out", str(tmp_path)]) == 0
     card = ModelFolder.find("rach", tmp_path).card

@@ -3,7 +3,7 @@ import json
 import ormsgpack
 import pytest
 
-from tests.support.cells import post
+from harness.cells import post
 
 GOOD = {"start_slot": 3, "preambles": 54, "succeeded": [9, 11, 7], "collided": [1, 0, 2]}
 JSON = {"content-type": "application/json"}

@@ -3,13 +3,13 @@ import tracemalloc
 import pytest
 from pydantic import TypeAdapter
 
-from models.folder import ModelFolder
+from harness.cells import update
+from models.folders.folder import ModelFolder
 from models.rach.predictor import Predictor
 from service.rach.schemas import Update
 from service.rach.subject import Cells
 from service.rach.updates import to_report
 from service.settings import Settings
-from tests.support.cells import update
 
 
 @pytest.mark.parametrize("form", ["json", "numbers", "packed"])

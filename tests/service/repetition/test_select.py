@@ -4,8 +4,8 @@ import json
 import numpy as np
 import pytest
 
-from models.folder import ModelFolder
-from models.repetition.backtest import METHODS
+from models.folders.folder import ModelFolder
+from models.repetition.evaluation.backtest import METHODS
 from models.repetition.grants import ALLOWED, maxima
 from models.repetition.predictor import Predictor
 from service.repetition.schemas import RepetitionAnswer, RepetitionRequest

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from models.timing_advance.simulator import Scenario, simulate
+from harness.processes import Service, wait_until
+from models.timing_advance.simulation.simulator import Scenario, simulate
 from service.state.envelope import seal, unseal
 from service.timing_advance.subject import Cells, Note, Sample, Ues
-from tests.support.processes import Service, wait_until
 
 T0 = 1_700_000_000
 

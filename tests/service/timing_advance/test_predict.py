@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.clock import LAST_TIME_S
-from models.folder import ModelFolder
+from models.folders.folder import ModelFolder
 from models.timing_advance.predictor import PREDICTORS, SUBJECT, VALIDATORS, Predictor
-from models.timing_advance.simulator import Scenario, simulate
+from models.timing_advance.simulation.simulator import Scenario, simulate
 
 
 def past(ta_index, rsrp_dbm=-91, **more):

@@ -1,0 +1,1 @@
+"""Real servers and seeded faults, for both the tests and the benchmarks."""

@@ -1,0 +1,1 @@
+"""Makes data whose truth is known."""

@@ -1,0 +1,1 @@
+"""Reads users' files, and holds what they contain."""

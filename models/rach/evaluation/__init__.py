@@ -1,0 +1,1 @@
+"""Scores the served predictor beside the plain rules."""

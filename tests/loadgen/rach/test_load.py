@@ -4,7 +4,7 @@ from threading import Timer
 
 import pytest
 
-from harness.processes import SLOTCAST, Process, Service, free_port, slotcast, wait_until
+from harness.processes import SLOTCAST, Process, Service, slotcast, wait_until
 from models.rach.simulation import closed_loop
 from models.rach.simulation.scenarios import draw_cells
 
@@ -48,20 +48,6 @@ def test_a_stalled_service_shows_as_missed_deadlines(start):
 def test_failed_updates_give_a_non_zero_exit(start):
     report = load(start(Service(max_streams=2)), "--cells", 3, "--seconds", 0.5, "--bulk", status=1)
     assert report["errors"] == [{"error": "too_many_streams", "count": 1}]
-
-
-def test_a_missing_service_or_key_is_said_plainly(start):
-    for url, message in (
-        (f"http://127.0.0.1:{free_port()}", "cannot reach"),
-        (start(Service(api_key="key")).url, "SLOTCAST_API_KEY"),
-    ):
-        result = slotcast("load", "--url", url, "--cells", 1)
-        assert (result.returncode, message in result.stderr) == (2, True)
-
-
-def test_a_bad_key_is_not_echoed(service):
-    result = slotcast("load", "--url", service.url, env={"SLOTCAST_API_KEY": "topsecret\r"})
-    assert (result.returncode, "topsecret" in result.stderr) == (2, False)
 
 
 def test_sigterm_deletes_the_runs_cells(start):

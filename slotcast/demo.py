@@ -7,41 +7,36 @@ import socket
 import subprocess
 import sys
 import tempfile
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Thread
+from typing import Annotated
 
 from models.errors import InputError
-from slotcast.options import DEFAULT, Commands, add_command, between
+from slotcast.options import between
 
 _USUAL_PORT = 8000
 
 
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "demo", demo)
-    parser.add_argument("--seconds", type=between(float, 0.5), default=60, help="to run" + DEFAULT)
-    parser.add_argument(
-        "--port",
-        type=between(int, 0, 65535),
-        help=f"(default {_USUAL_PORT}, or any if that is taken)",
-    )
-
-
-def demo(options: Namespace) -> int:
-    """Start a throwaway service, and watch it flag a simulated burst."""
+def demo(
+    *,
+    seconds: Annotated[float, between(0.5, text="To run.")] = 60,
+    port: Annotated[
+        int | None, between(0, 65535, f"Default {_USUAL_PORT}, or any if that is taken.")
+    ] = None,
+) -> int:
     from loadgen.client import Target
     from loadgen.rach.demo import demo_load
     from loadgen.run import run
-    from models.reports import results
+    from slotcast.tables import show
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service stops too
-    with _throwaway_service(_free_port() if options.port is None else options.port) as url:
+    with _throwaway_service(_free_port() if port is None else port) as url:
         print(f"Live page: {url}/?cell=stadium    API: {url}/docs")
-        print(f"The demo runs for {options.seconds:g} s (--seconds); Ctrl-C stops it.", flush=True)
-        tables, errors = run(Target(url, connections=1), demo_load(options.seconds))
+        print(f"The demo runs for {seconds:g} s (--seconds); Ctrl-C stops it.", flush=True)
+        tables, errors = run(Target(url, connections=1), demo_load(seconds))
     print()
-    results.show(tables)
+    show(tables)
     return 1 if errors else 0
 
 

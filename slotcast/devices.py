@@ -1,148 +1,163 @@
 """`slotcast devices simulate|train|backtest`."""
 
-import shlex
-from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import App, Group, Parameter
 
 from models.devices.simulation.fleets import FLEETS, LEARNERS
+from models.errors import InputError
+from slotcast.invocation import refuse, save_model
 from slotcast.options import (
-    DEFAULT,
-    Commands,
-    add_backtest_options,
-    add_column_option,
-    add_command,
-    add_seed,
-    add_subject,
-    add_train_options,
+    OUTPUT,
+    TRAINED,
+    Columns,
+    Json,
+    ModelDir,
+    Plots,
+    Seed,
+    TrainOut,
+    about,
     between,
+    one_of,
+    renamed,
+    shared,
 )
 
 if TYPE_CHECKING:
     from models.devices.simulation.simulator import Log
 
+app = App(name="devices")
+
 _LOG = (
-    "CSV or Parquet of device_id and time, with fcnt, sf, rssi_dbm, snr_db, payload_bytes if known"
+    "CSV or Parquet of device_id and time, with fcnt, sf, rssi_dbm, snr_db, payload_bytes if known."
 )
 _RIVALS_DEVICES = 3000
 _BASELINES_DEVICES = 150
 
-
-def _add_simulation_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--fleet", choices=FLEETS, default="mixed", help=DEFAULT)
-    parser.add_argument("--devices", type=between(int, 1, 10**6), default=290, help=DEFAULT)
-    parser.add_argument(
-        "--frames", type=between(int, 10, 10**5), default=400, help="sent by each" + DEFAULT
-    )
+Steps = Annotated[int, between(1, text="For each network.")]
 
 
-def _add_learning_options(parser: ArgumentParser, methods: tuple[str, ...], purpose: str) -> None:
-    parser.add_argument("--methods", nargs="*", choices=LEARNERS, default=methods, help=purpose)
-    parser.add_argument(
-        "--steps", type=between(int, 1), default=1000, help="for each network" + DEFAULT
-    )
+@shared
+@Parameter(group=Group("Simulation"))
+@dataclass(frozen=True)
+class Simulation:
+    fleet: Annotated[str, one_of(FLEETS, metavar="NAME")] = "mixed"
+    devices: Annotated[int, between(1, 10**6)] = 290
+    frames: Annotated[int, between(10, 10**5, "Sent by each.")] = 400
+
+    def run(self, seed: int) -> "Log":
+        from models.devices.simulation.simulator import simulate
+
+        return simulate(self.fleet, self.devices, self.frames, seed)
 
 
-def register(commands: Commands) -> None:
-    subject = add_subject(commands, "devices", "Simulate devices, fit their models, or score them.")
-
-    parser = add_command(subject, "simulate", simulate)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="FILE", help="csv, csv.gz or parquet to write"
-    )
-    _add_simulation_options(parser)
-    parser.add_argument(
-        "--drift", type=between(float, 0, 0.9), default=0, help="0.1 varies each pace by up to 10%%"
-    )
-    add_seed(parser)
-
-    parser = add_command(subject, "train", train)
-    parser.add_argument("--from", dest="file", type=Path, metavar="LOG", help=_LOG)
-    add_column_option(parser)
-    add_train_options(parser)
-    _add_learning_options(parser, LEARNERS, "to try (default all)")
-    parser.add_argument(
-        "--devices", type=between(int, 10), default=_RIVALS_DEVICES, help="to simulate" + DEFAULT
-    )
-
-    parser = add_command(subject, "backtest", backtest)
-    parser.add_argument("file", type=Path, nargs="?", help=_LOG + "; else devices are simulated")
-    add_column_option(parser)
-    _add_learning_options(parser, (), "also train these on simulated devices, and score them")
-    parser.add_argument(
-        "--study",
-        choices=["baselines", "drift"],
-        default="baselines",
-        help="what to measure" + DEFAULT,
-    )
-    _add_simulation_options(parser)
-    add_backtest_options(parser)
-
-
-def _read(options: Namespace) -> "Log | None":
+def _read(file: Path | None, column: Columns) -> "Log | None":
     from models.devices.data.logs import read_log
 
-    return read_log(options.file, dict(options.column)) if options.file else None
+    if file is None:
+        refuse("describes a log, not a simulation", "column")
+        return None
+    return read_log(file, renamed(column))
 
 
-def simulate(options: Namespace) -> None:
+@app.command
+def simulate(
+    *,
+    out: Annotated[Path, about("The csv, csv.gz or parquet.", metavar="FILE", group=OUTPUT)],
+    simulation: Simulation = Simulation(),
+    drift: Annotated[float, between(0, 0.9, "0.1 varies each pace by up to 10%.")] = 0,
+    seed: Seed = 0,
+) -> None:
     """Write a simulated fleet's uplinks to a log."""
     from models.devices.data.logs import write_log
     from models.devices.simulation import simulator
 
-    log = simulator.simulate(options.fleet, options.devices, options.frames, options.seed)
-    if options.drift:
-        log = simulator.drifted(log, options.drift, options.seed)
-    write_log(log, options.out)
+    log = simulation.run(seed)
+    if drift:
+        log = simulator.drifted(log, drift, seed)
+    write_log(log, out)
     uplinks = sum(map(len, log.devices.values()))
-    print(f"Wrote {uplinks} uplinks of {options.devices} devices to {options.out}")
+    print(f"Wrote {uplinks} uplinks of {simulation.devices} devices to {out}")
 
 
-def train(options: Namespace) -> None:
+@app.command
+def train(
+    *,
+    file: Annotated[Path | None, about(_LOG, name="--from", metavar="LOG")] = None,
+    column: Columns = (),
+    out: TrainOut = TRAINED,
+    methods: Annotated[
+        tuple[str, ...], one_of(LEARNERS, "To try.", metavar="NAME", consume_multiple=True)
+    ] = LEARNERS,
+    steps: Steps = 1000,
+    devices: Annotated[int, between(10, text="To simulate.")] = _RIVALS_DEVICES,
+    seed: Seed = 0,
+) -> None:
     """Fit profiles and predictors to a log or to simulated devices, and keep the best."""
-    log = _read(options)
+    log = _read(file, column)
     from models.devices.training import fitting
-    from models.errors import InputError
-    from models.reports import results
+    from slotcast.tables import show
 
-    if not (log or options.methods):
+    if not (log or methods):
         raise InputError("name one or more --methods, or a log to tune the shipped model --from")
-    options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
-    command = ["slotcast", "devices", "train", *(["--from", options.file.name] if log else [])]
-    command += [f"--column={name}={header}" for name, header in options.column]
-    command += ["--methods", *options.methods]
-    for name in ("steps", "devices", "seed"):
-        command += [f"--{name}", str(getattr(options, name))]
-    plan = fitting.Plan(options.methods, options.steps, options.devices, options.seed)
-    folder, clusters, tables = fitting.train(log, plan, shlex.join(command))
-    results.show(tables)
-    print(f"Wrote {folder.save(options.out)}; serve it with --model-dir {options.out}")
-    clusters.plot(options.out / "devices-profiles.png")
+    out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
+    folder, clusters, tables = fitting.train(log, fitting.Plan(methods, steps, devices, seed), "")
+    show(tables)
+    saved = save_model(folder, out, steps=steps, devices=devices, seed=seed)
+    print(f"Wrote {saved}; serve it with --model-dir {out}")
+    clusters.plot(out / "devices-profiles.png")
 
 
-def backtest(options: Namespace) -> None:
+@app.command
+def backtest(
+    file: Annotated[Path | None, about(f"{_LOG} Without one, devices are simulated.")] = None,
+    /,
+    *,
+    column: Columns = (),
+    methods: Annotated[
+        tuple[str, ...],
+        one_of(
+            LEARNERS,
+            "Also train these on simulated devices, and score them.",
+            metavar="NAME",
+            consume_multiple=True,
+            show_default=False,
+        ),
+    ] = (),
+    steps: Steps = 1000,
+    study: Annotated[Literal["baselines", "drift"], about("What to measure.")] = "baselines",
+    simulation: Simulation = Simulation(),
+    model_dir: ModelDir = None,
+    seed: Seed = 0,
+    plots: Plots = None,
+    json: Json = False,
+) -> None:
     """Score the served predictor beside its baselines, and beside the other methods if asked."""
+    if file:
+        refuse("describes a simulation, not a log", Simulation)
+    if not methods:
+        refuse("needs --methods", "steps")
+
     from models.devices.evaluation import backtest
     from models.devices.evaluation.examples import Examples
-    from models.devices.simulation import simulator
     from models.folders.folder import ModelFolder
-    from models.reports import results
+    from slotcast.tables import show
 
-    entrants = [backtest.served(ModelFolder.find("devices", options.model_dir))]
-    log = _read(options) or simulator.simulate(
-        options.fleet, options.devices, options.frames, options.seed
-    )
+    entrants = [backtest.served(ModelFolder.find("devices", model_dir))]
+    log = _read(file, column) or simulation.run(seed)
     examples = Examples.of(log)
-    devices = _RIVALS_DEVICES if options.methods else _BASELINES_DEVICES
-    training = Examples.of(backtest.training_log(devices, options.seed))
-    for method in options.methods:
+    devices = _RIVALS_DEVICES if methods else _BASELINES_DEVICES
+    training = Examples.of(backtest.training_log(devices, seed))
+    for method in methods:
         from models.devices.training.learners import fit
 
-        fitted = fit(method, training, options.steps, options.seed)
+        fitted = fit(method, training, steps, seed)
         entrants.append(backtest.Entrant(method, fitted.load(), fitted.training_cpu_s))
     entrants += backtest.baselines(training)
-    if options.study == "drift":
-        tables = backtest.under_drift(entrants, log, options.seed, options.plots)
+    if study == "drift":
+        tables = backtest.under_drift(entrants, log, seed, plots)
     else:
-        tables = backtest.compare(entrants, examples, options.plots)
-    results.show(tables, options.json)
+        tables = backtest.compare(entrants, examples, plots)
+    show(tables, json)

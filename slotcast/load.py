@@ -1,60 +1,34 @@
-"""`slotcast load`: the options that every subject's workload shares."""
+"""`slotcast load`: a command for each subject, of which cells are the default."""
 
-import os
-from argparse import Namespace
-from pathlib import Path
+from cyclopts import App
 
-from slotcast import devices_load, rach_load, ta_load
-from slotcast.options import (
-    DEFAULT,
-    Commands,
-    add_column_option,
-    add_command,
-    add_json,
-    add_seed,
-    between,
-)
+from models.errors import InputError
+from slotcast import rach_load
 
-# Each has `add_options(parser)` and `workload(options)`.
-WORKLOADS = {
-    "rach": rach_load,
-    "ta": ta_load,
-    "devices": devices_load,
+_SUBJECTS = {
+    "rach": "Post cells' slot counts (the default).",
+    "ta": "Ask for UEs' timing advances.",
+    "devices": "Post LoRaWAN uplinks.",
 }
 
-
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "load", load)
-    parser.epilog = "The service's key, if it has one, is read from SLOTCAST_API_KEY."
-    parser.add_argument("--url", default="http://127.0.0.1:8000", help="of the service" + DEFAULT)
-    parser.add_argument("--subject", choices=WORKLOADS, default="rach", help=DEFAULT)
-    parser.add_argument("--cells", type=between(int, 1), help="(default 100, or those replayed)")
-    parser.add_argument("--seconds", type=between(float, 0.1), default=10, help="to run" + DEFAULT)
-    parser.add_argument(
-        "--speed", type=between(float, 0.01), default=1, help="times real time" + DEFAULT
-    )
-    parser.add_argument("--connections", type=between(int, 1, 256), default=8, help=DEFAULT)
-    parser.add_argument(
-        "--replay",
-        type=Path,
-        nargs="+",
-        metavar="FILE",
-        help="send these recordings, not a simulation",
-    )
-    add_column_option(parser)
-    add_seed(parser)
-    add_json(parser)
-    for module in WORKLOADS.values():
-        module.add_options(parser)
+app = App(
+    name="load",
+    default_command=rach_load.load,
+    help_epilogue="`--subject ta` is the same as `load ta`. The key is read from SLOTCAST_API_KEY.",
+)
+for place, (subject, summary) in enumerate(_SUBJECTS.items()):
+    app.command(f"slotcast.{subject}_load:load", name=subject, help=summary, sort_key=place)
 
 
-def load(options: Namespace) -> int:
-    """Run simulated traffic against a service, and report its speed and accuracy."""
-    from loadgen.client import Target
-    from loadgen.run import run
-    from models.reports import results
-
-    target = Target(options.url, os.environ.get("SLOTCAST_API_KEY"), options.connections)
-    tables, errors = run(target, WORKLOADS[options.subject].workload(options))
-    results.show(tables, options.json)
-    return 1 if errors else 0
+def subject_first(words: list[str]) -> list[str]:
+    """`--subject NAME` picks the command, and so the options that the other words may use."""
+    for index, word in enumerate(words):
+        name, equals, subject = word.partition("=")
+        if name == "--subject":
+            after = words[index + 1 :]
+            if after and not equals:
+                subject = after.pop(0)
+            if subject not in _SUBJECTS:
+                raise InputError(f"--subject should be one of {', '.join(_SUBJECTS)}")
+            return [subject, *words[:index], *after]
+    return words

@@ -1,81 +1,77 @@
-"""Options and option types that several commands share."""
+"""Options, and ways to describe one, that several commands share."""
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, _SubParsersAction
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import Annotated, Any
 
-Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
-Number = TypeVar("Number", int, float)
+from cyclopts import Group, Parameter, Token, convert
 
-DEFAULT = " (default %(default)s)"
 USUAL_CELLS = 100
 
+# An option in this group names something to write, so it may not name one of the inputs.
+OUTPUT = Group("Output", sort_key=1)
 
-def add_command(
-    commands: Commands, name: str, run: Callable[[Namespace], int | None]
-) -> ArgumentParser:
-    """The function's docstring is the command's help, and its result the exit status."""
-    parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
-    parser.set_defaults(run=run)
-    return parser
+# Decorates a dataclass whose fields are options of each command that takes it.
+shared = Parameter(name="*")
 
 
-def add_subject(commands: Commands, name: str, summary: str) -> Commands:
-    parser = commands.add_parser(name, help=summary, description=summary)
-    return parser.add_subparsers(required=True, metavar="COMMAND")
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
-def between(kind: type[Number], low: float, high: float = math.inf) -> Callable[[str], Number]:
-    def number(text: str) -> Number:
-        value = kind(text)
-        if not (low <= value <= high and math.isfinite(value)):
-            limits = f"from {low} to {high}" if math.isfinite(high) else f"{low} or more"
-            raise ArgumentTypeError(f"should be {limits}")
-        return value
-
-    return number
+def about(text: str, **settings: Any) -> Parameter:
+    return Parameter(help=text, **settings)
 
 
-def add_seed(parser: ArgumentParser) -> None:
-    parser.add_argument("--seed", type=between(int, 0, 2**31), default=0, help=DEFAULT)
+def one_of(names: Iterable[str], text: str = "", **settings: Any) -> Parameter:
+    return Parameter(help=text, choices=tuple(names), **settings)
 
 
-def add_column_option(parser: ArgumentParser) -> None:
-    def renaming(text: str) -> tuple[str, str]:
-        name, _, header = text.partition("=")
-        if not header:
-            raise ArgumentTypeError("should be NAME=HEADER, such as time=Timestamp")
-        return name, header
+def _unrounded(kind: type, tokens: Sequence[Token]) -> Any:
+    """Cyclopts would round 1.5 to an integer."""
+    value = convert(kind, tokens)
+    if isinstance(value, int) and value != float(tokens[-1].value):
+        raise ValueError("It should be a whole number.")
+    return value
 
-    parser.add_argument(
-        "--column",
-        type=renaming,
-        action="append",
-        default=[],
+
+def between(low: float, high: float = math.inf, text: str = "", **settings: Any) -> Parameter:
+    """A finite number, or a list of them, within these limits."""
+    limits = f"from {low} to {high}" if math.isfinite(high) else f"{low} or more"
+
+    def check(_: type, value: float | list[float] | None) -> None:
+        for number in value if isinstance(value, list) else [value]:
+            if number is not None and not (low <= number <= high and number != math.inf):
+                raise ValueError(f"It should be {limits}.")
+
+    return Parameter(help=text, converter=_unrounded, validator=check, **settings)
+
+
+def _check_renamings(_: type, column: Sequence[str]) -> None:
+    if not all(renamed(column).values()):
+        raise ValueError("It should be NAME=HEADER, such as time=Timestamp.")
+
+
+def renamed(column: Sequence[str]) -> dict[str, str]:
+    """The headers that `--column` gives, by the name of the column."""
+    return {name: header for name, _, header in (text.partition("=") for text in column)}
+
+
+Seed = Annotated[int, between(0, 2**31, "Of the random numbers.")]
+Json = Annotated[bool, about("Print JSON, for scripts.", group=OUTPUT, show_default=False)]
+Columns = Annotated[
+    tuple[str, ...],
+    about(
+        "Read a column from the file's column with this header. May be repeated.",
         metavar="NAME=HEADER",
-        help="read a column from the file's column with this header; may be repeated",
-    )
-
-
-def add_json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
-
-
-def add_backtest_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--model-dir", type=Path, help="score this model, not the shipped one")
-    parser.add_argument("--plots", type=Path, metavar="DIR", help="write PNG plots here")
-    add_seed(parser)
-    add_json(parser)
-
-
-def add_train_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        type=Path,
-        default=Path("trained"),
-        metavar="DIR",
-        help="where to write the model; serve it with --model-dir DIR" + DEFAULT,
-    )
-    add_seed(parser)
+        validator=_check_renamings,
+        show_default=False,
+    ),
+]
+ModelDir = Annotated[Path | None, about("Use this model, not the shipped one.", metavar="DIR")]
+Plots = Annotated[Path | None, about("Write PNG plots here.", metavar="DIR", group=OUTPUT)]
+TrainOut = Annotated[
+    Path, about("Where to write the model; serve it with --model-dir.", metavar="DIR", group=OUTPUT)
+]
+TRAINED = Path("trained")

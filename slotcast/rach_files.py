@@ -1,11 +1,14 @@
 """The options that say how to read a user's RACH counter files."""
 
 import sys
-from argparse import ArgumentParser, Namespace, _ArgumentGroup
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from slotcast.options import DEFAULT, between
+from cyclopts import Group, Parameter
+
+from slotcast.options import Columns, between, renamed, shared
 
 if TYPE_CHECKING:
     from models.rach.data.traces import Traces
@@ -13,25 +16,20 @@ if TYPE_CHECKING:
 FILES = "slot counts in CSV, Parquet or npz"
 
 
-def add_file_options(parser: ArgumentParser | _ArgumentGroup) -> None:
-    unsaid = ", where a file does not say"
-    parser.add_argument("--preambles", type=between(int, 4, 64), help="in a cell" + unsaid)
-    parser.add_argument(
-        "--slot-ms", type=between(float, 1, 40), default=5, help="between slots" + unsaid + DEFAULT
-    )
-    parser.add_argument(
-        "--bin-slots",
-        type=between(int, 1, 60000),
-        default=1,
-        help="summed in a row" + unsaid + DEFAULT,
-    )
+@shared
+@Parameter(group=Group("What a file does not say"))
+@dataclass(frozen=True)
+class CounterFiles:
+    preambles: Annotated[int | None, between(4, 64, "In a cell.")] = None
+    slot_ms: Annotated[float, between(1, 40, "Between slots.")] = 5
+    bin_slots: Annotated[int, between(1, 60000, "Summed in a row.")] = 1
+    column: Columns = ()
 
+    def read(self, paths: Sequence[Path]) -> "Traces":
+        from models.rach.data.assembly import read_traces
+        from models.rach.data.counter_files import FileOptions
 
-def read_files(paths: list[Path], options: Namespace) -> "Traces":
-    from models.rach.data.assembly import read_traces
-    from models.rach.data.counter_files import FileOptions
-
-    settings = options.preambles, options.slot_ms, options.bin_slots
-    traces = read_traces(paths, FileOptions(*settings, dict(options.column)))
-    print(f"Read {traces}.", file=sys.stderr)
-    return traces
+        options = FileOptions(self.preambles, self.slot_ms, self.bin_slots, renamed(self.column))
+        traces = read_traces(list(paths), options)
+        print(f"Read {traces}.", file=sys.stderr)
+        return traces

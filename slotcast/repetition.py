@@ -1,140 +1,141 @@
 """`slotcast repetition simulate|train|backtest`."""
 
-from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import App, Group, Parameter
 
 from models.errors import InputError
 from models.repetition import grants
 from models.repetition.simulation.scenarios import REPORT_ERROR_DB, SCENARIOS
+from slotcast.invocation import refuse, save_model
 from slotcast.options import (
-    DEFAULT,
-    Commands,
-    add_backtest_options,
-    add_command,
-    add_seed,
-    add_subject,
-    add_train_options,
+    OUTPUT,
+    TRAINED,
+    Json,
+    ModelDir,
+    Plots,
+    Seed,
+    TrainOut,
+    about,
     between,
+    one_of,
+    shared,
 )
 
 if TYPE_CHECKING:
     from models.repetition.data import Channels
 
+app = App(name="repetition")
 
-def _add_report_error(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--report-error-db",
-        type=between(float, 0, 3),
-        default=REPORT_ERROR_DB,
-        help="deviation of the error that a report's subcarriers share" + DEFAULT,
-    )
+ReportError = Annotated[
+    float, between(0, 3, "Deviation of the error that a report's subcarriers share.")
+]
 
 
-def _add_simulation_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--scenario", choices=SCENARIOS, default="urban", help=DEFAULT)
-    parser.add_argument("--channels", type=between(int, 1, 200_000), default=20_000, help=DEFAULT)
-    _add_report_error(parser)
+@shared
+@Parameter(group=Group("Simulation"))
+@dataclass(frozen=True)
+class Simulation:
+    scenario: Annotated[str, one_of(SCENARIOS, metavar="NAME")] = "urban"
+    channels: Annotated[int, between(1, 200_000)] = 20_000
+    report_error_db: ReportError = REPORT_ERROR_DB
+    seed: Seed = 0
+
+    def run(self) -> "Channels":
+        from numpy.random import default_rng
+
+        from models.repetition.simulation import simulator
+
+        scenario, rng = SCENARIOS[self.scenario], default_rng(self.seed)
+        return simulator.simulate(scenario, self.channels, self.report_error_db, rng)
 
 
-def register(commands: Commands) -> None:
-    summary = "Simulate eMTC channels, train the choice of repetitions, or score it."
-    subject = add_subject(commands, "repetition", summary)
-
-    parser = add_command(subject, "simulate", simulate)
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="npz to write")
-    _add_simulation_options(parser)
-    add_seed(parser)
-
-    parser = add_command(subject, "train", train)
-    add_train_options(parser)
-    parser.add_argument(
-        "--blocks", type=between(int, 200, 20_000), default=3000, help="to learn from" + DEFAULT
-    )
-    _add_report_error(parser)
-
-    parser = add_command(subject, "backtest", backtest)
-    parser.add_argument(
-        "file", type=Path, nargs="?", help="npz of sinr_db and reported_db; else it simulates"
-    )
-    parser.add_argument(
-        "--study",
-        choices=["baselines", "scenarios"],
-        default="baselines",
-        help="what to measure" + DEFAULT,
-    )
-    parser.add_argument("--ce-mode", choices=get_args(grants.Mode), default="auto", help=DEFAULT)
-    parser.add_argument("--configured-max-repetitions", type=int, help="(default none)")
-    parser.add_argument(
-        "--target-bler",
-        type=between(float, grants.MIN_TARGET_BLER, grants.MAX_TARGET_BLER),
-        default=grants.DEFAULT_TARGET_BLER,
-        help=DEFAULT,
-    )
-    parser.add_argument(
-        "--tbs-bits",
-        type=between(int, grants.MIN_TBS_BITS, grants.MAX_TBS_BITS),
-        default=grants.DEFAULT_TBS_BITS,
-        help=DEFAULT,
-    )
-    _add_simulation_options(parser)
-    add_backtest_options(parser)
-
-
-def _simulated(options: Namespace) -> "Channels":
-    from numpy.random import default_rng
-
-    from models.repetition.simulation import simulator
-
-    scenario, rng = SCENARIOS[options.scenario], default_rng(options.seed)
-    return simulator.simulate(scenario, options.channels, options.report_error_db, rng)
-
-
-def simulate(options: Namespace) -> None:
+@app.command
+def simulate(
+    *,
+    out: Annotated[Path, about("The npz to write.", metavar="FILE", group=OUTPUT)],
+    simulation: Simulation = Simulation(),
+) -> None:
     """Write simulated channels' true and reported SINR to a file."""
-    _simulated(options).save(options.out)
-    print(f"Wrote {options.channels} channels to {options.out}")
+    simulation.run().save(out)
+    print(f"Wrote {simulation.channels} channels to {out}")
 
 
-def train(options: Namespace) -> None:
+@app.command
+def train(
+    *,
+    out: TrainOut = TRAINED,
+    blocks: Annotated[int, between(200, 20_000, "To learn from.")] = 3000,
+    report_error_db: ReportError = REPORT_ERROR_DB,
+    seed: Seed = 0,
+) -> None:
     """Train and calibrate every method on simulated channels, and score them on others."""
     from models.repetition import training
     from models.repetition.evaluation.backtest import for_card
     from models.reports import results
+    from slotcast.tables import show
 
-    options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
-    folder = training.train(options.blocks, options.report_error_db, options.seed)
-    tables = for_card(folder, count=5 * options.blocks)
+    out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
+    folder = training.train(blocks, report_error_db, seed)
+    tables = for_card(folder, count=5 * blocks)
     folder.card.scores = results.as_data(tables)
-    results.show(tables)
-    print(f"Wrote {folder.save(options.out)}; serve it with --model-dir {options.out}")
+    show(tables)
+    saved = save_model(folder, out, blocks=blocks, report_error_db=report_error_db, seed=seed)
+    print(f"Wrote {saved}; serve it with --model-dir {out}")
 
 
-def backtest(options: Namespace) -> None:
+@app.command
+def backtest(
+    file: Annotated[
+        Path | None, about("An npz of sinr_db and reported_db. Without one, it simulates.")
+    ] = None,
+    /,
+    *,
+    study: Annotated[Literal["baselines", "scenarios"], about("What to measure.")] = "baselines",
+    ce_mode: grants.Mode = "auto",
+    configured_max_repetitions: int | None = None,
+    target_bler: Annotated[
+        float, between(grants.MIN_TARGET_BLER, grants.MAX_TARGET_BLER)
+    ] = grants.DEFAULT_TARGET_BLER,
+    tbs_bits: Annotated[
+        int, between(grants.MIN_TBS_BITS, grants.MAX_TBS_BITS)
+    ] = grants.DEFAULT_TBS_BITS,
+    simulation: Simulation = Simulation(),
+    model_dir: ModelDir = None,
+    plots: Plots = None,
+    json: Json = False,
+) -> None:
     """Score the served methods beside mean-SINR tables and an oracle."""
+    if study == "scenarios":
+        if file or plots:
+            raise InputError("--study scenarios takes no file and draws no plots; leave them out")
+        refuse("does not apply to --study scenarios, which runs them all", "scenario")
+    if file:
+        refuse("describes a simulation, not a file", Simulation)
+
     from models.folders.folder import ModelFolder
     from models.repetition.data import Channels
     from models.repetition.evaluation import backtest
     from models.repetition.predictor import Predictor
-    from models.reports import results
+    from slotcast.tables import show
 
     try:
-        ladder = grants.ladder(options.ce_mode, options.configured_max_repetitions)
+        ladder = grants.ladder(ce_mode, configured_max_repetitions)
     except ValueError as error:
         raise InputError(f"--configured-max-repetitions {error}") from None
-    grant = backtest.Grant(ladder.repetitions, options.tbs_bits, options.target_bler)
-    predictor = Predictor(ModelFolder.find("repetition", options.model_dir))
-    if options.study == "scenarios":
-        if options.file or options.plots:
-            raise InputError("--study scenarios takes no file and draws no plots; leave them out")
-        size = options.channels, options.report_error_db, options.seed
+    grant = backtest.Grant(ladder.repetitions, tbs_bits, target_bler)
+    predictor = Predictor(ModelFolder.find("repetition", model_dir))
+    if study == "scenarios":
+        size = simulation.channels, simulation.report_error_db, simulation.seed
         tables = backtest.across_scenarios(predictor, grant, *size)
     else:
-        channels = Channels.load(options.file) if options.file else _simulated(options)
+        channels = Channels.load(file) if file else simulation.run()
         trial = backtest.Trial(predictor, channels, grant, backtest.METHODS)
         tables = backtest.against_baselines(trial)
-        if options.plots:
+        if plots:
             from models.repetition.evaluation import figures
 
-            figures.draw(trial, options.plots)
-    results.show(tables, options.json)
+            figures.draw(trial, plots)
+    show(tables, json)

@@ -1,45 +1,45 @@
 """`slotcast serve`: its options are the service's settings."""
 
-from argparse import SUPPRESS, Namespace
+import inspect
+from typing import Annotated, Any, Literal, get_args, get_origin
 
+from cyclopts import Parameter
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from models.errors import InputError
 from service.settings import Settings
-from slotcast.options import Commands, add_command
+from slotcast.options import flag
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def register(commands: Commands) -> None:
-    parser = add_command(commands, "serve", serve)
-    parser.epilog = (
-        "Each option is also an environment variable: --redis-url is SLOTCAST_REDIS_URL."
+def _option(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Settings parses the text, so that an option and its variable mean the same."""
+    default = field.get_default(call_default_factory=True)
+    described = Parameter(
+        help=field.description,
+        metavar=name.rpartition("_")[2].upper(),
+        show_default=str(default) if default else False,
+        choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else None,
     )
-    for name, field in Settings.model_fields.items():
-        default = field.get_default(call_default_factory=True)
-        parser.add_argument(
-            _flag(name),
-            action="store_true" if field.annotation is bool else "store",
-            default=SUPPRESS,
-            help=f"{field.description} (default {default})" if default else field.description,
-        )
+    kind: Any = bool if field.annotation is bool else str
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=kind(), annotation=Annotated[kind, described]
+    )
 
 
-def serve(options: Namespace) -> None:
-    """Run one replica of the service."""
-    given = {name: value for name, value in vars(options).items() if name in Settings.model_fields}
+def serve(**given: Any) -> None:
     try:
         settings = Settings(**given)
     except ValidationError as error:
         problem = error.errors()[0]
-        names = "".join(
-            f"{_flag(str(n))} (SLOTCAST_{str(n).upper()}): " for n in problem["loc"][:1]
-        )
+        names = "".join(f"{flag(str(n))} (SLOTCAST_{str(n).upper()}): " for n in problem["loc"][:1])
         raise InputError(names + problem["msg"].removeprefix("Value error, ")) from None
 
     from service.server import serve
 
     serve(settings)
+
+
+serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [_option(name, field) for name, field in Settings.model_fields.items()]
+)

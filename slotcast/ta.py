@@ -1,28 +1,35 @@
 """`slotcast ta simulate|train|backtest`."""
 
-import shlex
 import sys
-from argparse import ArgumentParser, Namespace, _ActionsContainer
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import App, Group, Parameter
 
 from models.errors import InputError
+from slotcast.invocation import refuse, save_model
 from slotcast.options import (
-    DEFAULT,
-    Commands,
-    add_backtest_options,
-    add_column_option,
-    add_command,
-    add_seed,
-    add_subject,
-    add_train_options,
+    OUTPUT,
+    TRAINED,
+    Columns,
+    Json,
+    ModelDir,
+    Plots,
+    Seed,
+    TrainOut,
+    about,
     between,
+    one_of,
+    renamed,
+    shared,
 )
 
 if TYPE_CHECKING:
     from models.timing_advance.data.logs import Log
-    from models.timing_advance.evaluation.backtest import Case
     from models.timing_advance.simulation.simulator import Scenario
+
+app = App(name="ta")
 
 # Spelled out here, so that `--help` imports no numpy.
 ENVIRONMENTS = ("uma", "umi", "rma")
@@ -32,209 +39,193 @@ MOVEMENTS = (
 SPEEDS = ("walking", "residential", "motorway", "mixed")
 _STEPS, _TUNING_STEPS = 80_000, 2000
 
-
-def add_scenario_options(parser: _ActionsContainer) -> None:
-    """Each is None unless given, so that a command can tell; `scenario` fills in the defaults."""
-    parser.add_argument("--environment", choices=ENVIRONMENTS, help="(default uma)")
-    parser.add_argument("--movement", choices=MOVEMENTS, help="(default scattered)")
-    parser.add_argument("--ue-speed", choices=SPEEDS, help="(default mixed)")
-    parser.add_argument(
-        "--period-s", type=between(float, 0.1, 86400), help="between a UE's TAs (default 20)"
-    )
-    parser.add_argument("--power-offset-db", type=between(float, -40, 40), help="from 46 dBm")
-    _add_cell_options(parser, "(default 2500 in a simulation)")
+Samples = Annotated[int, between(200, 100_000, "To fit the paper's methods on.")]
 
 
-def _add_cell_options(parser: _ActionsContainer, radius_help: str) -> None:
-    parser.add_argument("--radius-m", type=between(float, 100, 300_000), help=radius_help)
-    parser.add_argument("--scs-khz", type=int, choices=[15, 30, 60, 120], help="(default 15)")
+@shared
+@Parameter(group=Group("Cell"))
+@dataclass(frozen=True)
+class CellOptions:
+    radius_m: Annotated[float | None, between(100, 300_000, "Default 2500 in a simulation.")] = None
+    scs_khz: Annotated[Literal[15, 30, 60, 120] | None, about("Default 15.")] = None
 
 
-def scenario(options: Namespace) -> "Scenario | None":
-    """None if no option describes one."""
-    from models.timing_advance import units
-    from models.timing_advance.simulation.simulator import Scenario
+@shared
+@Parameter(group=Group("Simulation"))
+@dataclass(frozen=True)
+class ScenarioOptions:
+    environment: Annotated[str | None, one_of(ENVIRONMENTS, "Default uma.")] = None
+    movement: Annotated[str | None, one_of(MOVEMENTS, "Default scattered.")] = None
+    ue_speed: Annotated[str | None, one_of(SPEEDS, "Default mixed.")] = None
+    period_s: Annotated[float | None, between(0.1, 86400, "Between a UE's TAs. Default 20.")] = None
+    power_offset_db: Annotated[float | None, between(-40, 40, "From 46 dBm.")] = None
 
-    names = "environment", "movement", "period_s", "power_offset_db", "radius_m", "scs_khz"
-    given = {name: getattr(options, name) for name in names} | {"speed": options.ue_speed}
-    given = {name: value for name, value in given.items() if value is not None}
-    described = Scenario(**given)
-    if described.radius_m > (reach_m := units.MAX_TA_INDEX * units.step_m(described.scs_khz)):
-        raise InputError(f"--radius-m is past the largest TA, {reach_m:.0f} m at this spacing")
-    return described if given else None
+    def described(self, cell: CellOptions) -> "Scenario | None":
+        """None if no option describes one."""
+        from models.timing_advance import units
+        from models.timing_advance.simulation.simulator import Scenario
 
-
-def _add_log_options(parser: ArgumentParser) -> None:
-    add_column_option(parser)
-    parser.add_argument(
-        "--ta-unit",
-        choices=["index", "ts"],
-        default="index",
-        help="of the log's TAs; nRF91 modems report ts, 16 to a step" + DEFAULT,
-    )
-
-
-def register(commands: Commands) -> None:
-    subject = add_subject(commands, "ta", "Simulate UEs, train the TA models, or score them.")
-
-    parser = add_command(subject, "simulate", simulate)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="FILE", help="npz to write, or a log if .csv"
-    )
-    parser.add_argument("--ues", type=between(int, 1, 10**6), default=5000, help=DEFAULT)
-    parser.add_argument("--steps", type=between(int, 2, 1000), default=10, help="a UE" + DEFAULT)
-    add_scenario_options(parser)
-    add_seed(parser)
-
-    parser = add_command(subject, "train", train)
-    add_train_options(parser)
-    parser.add_argument(
-        "--steps", type=between(int, 1), help=f"(default {_STEPS}; {_TUNING_STEPS} with --from)"
-    )
-    parser.add_argument("--width", type=between(int, 2, 512), default=160, help=DEFAULT)
-    parser.add_argument(
-        "--environment",
-        choices=ENVIRONMENTS,
-        default="uma",
-        help="of the paper's methods" + DEFAULT,
-    )
-    _add_samples(parser)
-    parser.add_argument(
-        "--from", dest="log", type=Path, metavar="LOG", help="fine-tune `auto` on this drive log"
-    )
-    parser.add_argument("--model-dir", type=Path, help="fine-tune this model, not the shipped one")
-    _add_log_options(parser)
-    _add_cell_options(parser, "of the log's cells, if known")
-
-    parser = add_command(subject, "backtest", backtest)
-    parser.add_argument(
-        "files",
-        type=Path,
-        nargs="*",
-        metavar="FILE",
-        help="a log (CSV, TSV, Parquet) or an npz from `simulate`; else UEs are simulated",
-    )
-    parser.add_argument(
-        "--ues", type=between(int, 2, 10**6), default=5000, help="to simulate" + DEFAULT
-    )
-    parser.add_argument(
-        "--history",
-        type=between(int, 1, 12),
-        help="TAs that each UE knows (default: all in a file; 1 if scattered, else 9)",
-    )
-    parser.add_argument(
-        "--exponent", type=between(float, 1, 8), default=0, help="of path loss, to tell the methods"
-    )
-    parser.add_argument(
-        "--trained-on", choices=ENVIRONMENTS, help="fit the paper's methods on this one first"
-    )
-    _add_samples(parser)
-    add_scenario_options(parser)
-    _add_log_options(parser)
-    add_backtest_options(parser)
+        options = asdict(self) | asdict(cell)
+        options["speed"] = options.pop("ue_speed")
+        given = {name: value for name, value in options.items() if value is not None}
+        scenario = Scenario(**given)
+        if scenario.radius_m > (reach_m := units.MAX_TA_INDEX * units.step_m(scenario.scs_khz)):
+            raise InputError(f"--radius-m is past the largest TA, {reach_m:.0f} m at this spacing")
+        return scenario if given else None
 
 
-def _add_samples(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--samples",
-        type=between(int, 200, 100_000),
-        default=25_000,
-        help="to fit them on" + DEFAULT,
-    )
+@shared
+@Parameter(group=Group("Log"))
+@dataclass(frozen=True)
+class LogOptions:
+    column: Columns = ()
+    ta_unit: Annotated[
+        Literal["index", "ts"], about("Of the log's TAs. nRF91 modems report ts, 16 to a step.")
+    ] = "index"
+
+    def read(self, path: Path, cell: CellOptions) -> "Log":
+        from models.timing_advance.data.logs import read_log
+
+        told = cell.scs_khz or 15, cell.radius_m or 0, 16 if self.ta_unit == "ts" else 1
+        log = read_log(path, renamed(self.column), *told)
+        print(f"{path.name}: {log.summary}", file=sys.stderr)
+        return log
 
 
-def _read_log(path: Path, options: Namespace) -> "Log":
-    from models.timing_advance.data.logs import read_log
-
-    cell = options.scs_khz or 15, options.radius_m or 0
-    log = read_log(path, dict(options.column), *cell, 16 if options.ta_unit == "ts" else 1)
-    print(f"{path.name}: {log.summary}", file=sys.stderr)
-    return log
-
-
-def simulate(options: Namespace) -> None:
+@app.command
+def simulate(
+    *,
+    out: Annotated[Path, about("An npz, or a log if .csv.", metavar="FILE", group=OUTPUT)],
+    ues: Annotated[int, between(1, 10**6)] = 5000,
+    steps: Annotated[int, between(2, 1000, "Of each UE.")] = 10,
+    scenario: ScenarioOptions = ScenarioOptions(),
+    cell: CellOptions = CellOptions(),
+    seed: Seed = 0,
+) -> None:
     """Write simulated UEs' TAs and RSRPs to a file."""
     from models.timing_advance.data import logs
     from models.timing_advance.simulation import simulator
 
-    described = scenario(options) or simulator.Scenario()
-    if options.ues * options.steps > 10**7:
+    described = scenario.described(cell) or simulator.Scenario()
+    if ues * steps > 10**7:
         raise InputError("--ues times --steps should be at most 10,000,000")
-    tracks = simulator.simulate(described, options.ues, options.steps, options.seed)
-    if options.out.suffix.lower() == ".csv":
-        logs.write_log(tracks, options.out)
-    elif options.out.suffix.lower() == ".npz":
-        tracks.save(options.out)
+    tracks = simulator.simulate(described, ues, steps, seed)
+    if out.suffix.lower() == ".csv":
+        logs.write_log(tracks, out)
+    elif out.suffix.lower() == ".npz":
+        tracks.save(out)
     else:
         raise InputError("--out should end in .npz or .csv")
-    print(f"Wrote {options.ues} UEs of {options.steps} steps, {described}, to {options.out}")
+    print(f"Wrote {ues} UEs of {steps} steps, {described}, to {out}")
 
 
-def train(options: Namespace) -> None:
+@app.command
+def train(
+    *,
+    out: TrainOut = TRAINED,
+    steps: Annotated[
+        int | None, between(1, text=f"Default {_STEPS}, or {_TUNING_STEPS} with --from.")
+    ] = None,
+    width: Annotated[int, between(2, 512)] = 160,
+    environment: Annotated[str, one_of(ENVIRONMENTS, "Of the paper's methods.")] = "uma",
+    samples: Samples = 25_000,
+    log: Annotated[
+        Path | None, about("Fine-tune `auto` on this drive log.", name="--from", metavar="LOG")
+    ] = None,
+    model_dir: ModelDir = None,
+    log_options: LogOptions = LogOptions(),
+    cell: CellOptions = CellOptions(),
+    seed: Seed = 0,
+) -> None:
     """Train every method on simulated cells, or fine-tune `auto` on a drive log."""
+    if log:
+        refuse("does not apply to fine-tuning", "width", "environment", "samples")
+    else:
+        refuse("needs --from", "model_dir", LogOptions, CellOptions)
+
     from models.folders.folder import ModelFolder
     from models.reports import results
     from models.timing_advance.evaluation import backtest
     from models.timing_advance.predictor import SUBJECT, Predictor
     from models.timing_advance.training import assembly, fine_tuning
+    from slotcast.tables import show
 
-    options.out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
-    verdict = f"serve it with --model-dir {options.out}"
-    if options.log:
-        base, log = ModelFolder.find(SUBJECT, options.model_dir), _read_log(options.log, options)
-        command = shlex.join(["slotcast", *sys.argv[1:]])
-        steps = options.steps or _TUNING_STEPS
-        folder, table, better = fine_tuning.tune(base, log, steps, command, options.seed)
+    out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
+    verdict = f"serve it with --model-dir {out}"
+    steps = steps or (_TUNING_STEPS if log else _STEPS)
+    if log:
+        base = ModelFolder.find(SUBJECT, model_dir)
+        folder, table, better = fine_tuning.tune(base, log_options.read(log, cell), steps, "", seed)
         tables = [table]
         if not better:
             verdict = "it is NO BETTER on the held-out rows, so keep the model that you have"
     else:
-        paper = options.environment, options.samples
-        folder = assembly.train(options.steps or _STEPS, options.width, *paper, options.seed)
-        ues = options.samples // 5
-        cases = [backtest.from_scenario(one, ues, options.seed + 2) for one in backtest.STANDARD]
+        folder = assembly.train(steps, width, environment, samples, seed)
+        cases = [backtest.from_scenario(one, samples // 5, seed + 2) for one in backtest.STANDARD]
         tables = backtest.score(Predictor(folder), cases, paper_too=False).tables()
     folder.card.scores = results.as_data(tables)
-    results.show(tables)
-    print(f"Wrote {folder.save(options.out)}; {verdict}")
+    show(tables)
+    print(f"Wrote {save_model(folder, out, steps=steps, seed=seed)}; {verdict}")
 
 
-def _cases(options: Namespace) -> list["Case"]:
+@app.command
+def backtest(
+    *files: Annotated[
+        Path, about("Logs (CSV, TSV, Parquet) or npz from `simulate`. Without any, it simulates.")
+    ],
+    ues: Annotated[int, between(2, 10**6, "To simulate.")] = 5000,
+    history: Annotated[
+        int | None,
+        between(1, 12, "TAs that each UE knows. Default: all in a file; 1 if scattered, else 9."),
+    ] = None,
+    exponent: Annotated[float | None, between(1, 8, "Of path loss, to tell the methods.")] = None,
+    trained_on: Annotated[
+        str | None, one_of(ENVIRONMENTS, "Fit the paper's methods on this one first.")
+    ] = None,
+    samples: Samples = 25_000,
+    scenario: ScenarioOptions = ScenarioOptions(),
+    cell: CellOptions = CellOptions(),
+    log_options: LogOptions = LogOptions(),
+    model_dir: ModelDir = None,
+    seed: Seed = 0,
+    plots: Plots = None,
+    json: Json = False,
+) -> None:
+    """Score every method beside keeping the old TA."""
+    if files:
+        refuse("describes a simulation, not a file", ScenarioOptions, "ues")
+    if all(path.suffix.lower() == ".npz" for path in files):
+        refuse("describes a log", LogOptions, *([CellOptions] if files else []))
+    if not trained_on:
+        refuse("needs --trained-on", "samples", *(["seed"] if files else []))
+
+    from models.folders.folder import ModelFolder
     from models.timing_advance.data.tracks import Tracks
     from models.timing_advance.evaluation import backtest
-    from models.timing_advance.queries import HISTORY
-
-    if not options.files:
-        scenarios = [one] if (one := scenario(options)) else backtest.STANDARD
-        size = options.ues, options.seed, options.history, options.exponent
-        return [backtest.from_scenario(one, *size) for one in scenarios]
-    for name in ("environment", "movement", "ue_speed", "period_s", "power_offset_db"):
-        if getattr(options, name) is not None:
-            raise InputError(f"--{name.replace('_', '-')} describes a simulation, not a file")
-    told = options.history or HISTORY, options.exponent
-    return [
-        backtest.from_tracks(path.stem, Tracks.load(path), *told)
-        if path.suffix.lower() == ".npz"
-        else backtest.from_log(path.stem, _read_log(path, options), *told)
-        for path in options.files
-    ]
-
-
-def backtest(options: Namespace) -> None:
-    """Score every method beside keeping the old TA."""
-    from models.folders.folder import ModelFolder
-    from models.reports import results
-    from models.timing_advance.evaluation.backtest import score
     from models.timing_advance.predictor import SUBJECT, Predictor
+    from models.timing_advance.queries import HISTORY
+    from slotcast.tables import show
 
-    folder, cases = ModelFolder.find(SUBJECT, options.model_dir), _cases(options)
-    if options.trained_on:
+    folder = ModelFolder.find(SUBJECT, model_dir)
+    if files:
+        told = history or HISTORY, exponent or 0
+        cases = [
+            backtest.from_tracks(path.stem, Tracks.load(path), *told)
+            if path.suffix.lower() == ".npz"
+            else backtest.from_log(path.stem, log_options.read(path, cell), *told)
+            for path in files
+        ]
+    else:
+        scenarios = [one] if (one := scenario.described(cell)) else backtest.STANDARD
+        size = ues, seed, history, exponent or 0
+        cases = [backtest.from_scenario(one, *size) for one in scenarios]
+    if trained_on:
         from models.timing_advance.training.assembly import with_paper_methods
 
-        folder = with_paper_methods(folder, options.trained_on, options.samples, options.seed)
-    scored = score(Predictor(folder), cases)
-    results.show(scored.tables(), options.json)
-    if options.plots:
+        folder = with_paper_methods(folder, trained_on, samples, seed)
+    scored = backtest.score(Predictor(folder), cases)
+    show(scored.tables(), json)
+    if plots:
         from models.timing_advance.evaluation import figures
 
-        figures.draw(scored, options.plots)
+        figures.draw(scored, plots)

@@ -1,50 +1,34 @@
 """`slotcast load` for UEs."""
 
-from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from typing import Annotated, Literal
 
-from models.errors import InputError
-from slotcast import ta
-from slotcast.options import DEFAULT, USUAL_CELLS, between
-
-if TYPE_CHECKING:
-    from loadgen.run import Workload
+from slotcast.load_options import LoadOptions
+from slotcast.options import USUAL_CELLS, between
+from slotcast.ta import CellOptions, ScenarioOptions
 
 
-def add_options(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("with --subject ta")
-    group.add_argument(
-        "--ues", type=between(int, 1, 100_000), default=200, help="over all cells" + DEFAULT
-    )
-    group.add_argument(
-        "--predictor", choices=["auto", "equation", "l2boost", "lstm"], default="auto", help=DEFAULT
-    )
-    group.add_argument(
-        "--validator",
-        choices=["auto", "legacy", "threshold", "svm", "adaboost"],
-        default="auto",
-        help=DEFAULT,
-    )
-    ta.add_scenario_options(group)
-
-
-def workload(options: Namespace) -> "Workload":
+def load(
+    *,
+    options: LoadOptions = LoadOptions(),
+    cells: Annotated[int, between(1)] = USUAL_CELLS,
+    ues: Annotated[int, between(1, 100_000, "Over all cells.")] = 200,
+    predictor: Literal["auto", "equation", "l2boost", "lstm"] = "auto",
+    validator: Literal["auto", "legacy", "threshold", "svm", "adaboost"] = "auto",
+    scenario: ScenarioOptions = ScenarioOptions(),
+    cell: CellOptions = CellOptions(),
+) -> int:
     from loadgen.run import run_prefix
     from loadgen.timing_advance.workload import UeLoad
     from models.timing_advance.simulation.simulator import Scenario
 
-    if options.replay:
-        raise InputError("UEs are always emulated; score a log with `slotcast ta backtest LOG`")
     prefix = run_prefix()
-    cell_ids = [
-        f"{prefix}-{index}" for index in range(min(options.cells or USUAL_CELLS, options.ues))
-    ]
-    return UeLoad(
-        ta.scenario(options) or Scenario(),
-        cell_ids,
-        options.ues,
+    workload = UeLoad(
+        scenario.described(cell) or Scenario(),
+        [f"{prefix}-{index}" for index in range(min(cells, ues))],
+        ues,
         options.seconds,
         options.speed,
-        {"predictor": options.predictor, "validator": options.validator},
+        {"predictor": predictor, "validator": validator},
         options.seed,
     )
+    return options.drive(workload)

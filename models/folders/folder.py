@@ -62,9 +62,9 @@ class ModelFolder:
         cls,
         subject: str,
         files: Mapping[str, bytes],
-        command: str,
-        seed: int,
-        settings: Mapping[str, Any],
+        command: str = "",
+        seed: int = 0,
+        settings: Mapping[str, Any] = {},
         prefix: str = "",
     ) -> Self:
         """A model in memory, to score and then `save`. `prefix` starts its fingerprint."""

@@ -1,18 +1,20 @@
 """Puts the subjects' routes together into one application."""
 
+from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from service import operations
 from service.devices import routes as devices
 from service.errors import ApiError, ErrorResponse, internal_error, invalid
-from service.http.bodies import error_response
-from service.http.gateway import OPEN_PATHS, Gateway
+from service.http import docs
+from service.http.access import HEALTH_PATHS
+from service.http.bodies import error_response, json_response
+from service.http.gateway import Gateway
 from service.page import routes as page
 from service.rach import routes as rach
 from service.repetition import routes as repetition
@@ -37,9 +39,12 @@ async def _as_error(request: Request, error: Exception) -> Response:
         problem = error.errors()[0]
         return error_response(invalid({**problem, "loc": problem["loc"][1:]}))
     if isinstance(error, HTTPException):
-        code = "method_not_allowed" if error.status_code == 405 else "not_found"
-        message = f"no {request.method} route at this path; /docs lists the routes"
-        return error_response(ApiError(code, message), error.headers)
+        status, message = error.status_code, error.detail
+        if status in (404, 405) and message == HTTPStatus(status).phrase:
+            message = f"no {request.method} route at this path; /docs lists the routes"
+        code = HTTPStatus(status).name.lower()
+        body = {"error": {"code": code, "status": status, "message": str(message)}}
+        return json_response(body, status, error.headers)
     return error_response(internal_error())
 
 
@@ -50,7 +55,7 @@ class _App(FastAPI):
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, methods in document["paths"].items():
             for operation in methods.values():
-                operation["security"] = [] if path in OPEN_PATHS else [{"key": []}, {}]
+                operation["security"] = [] if path in HEALTH_PATHS else [{"key": []}, {}]
         return document
 
 
@@ -60,16 +65,16 @@ def create_app(runtime: Runtime) -> Gateway:
         title="slotcast",
         summary="Real-time predictions for cellular IoT.",
         version=version("slotcast"),
+        docs_url=None,
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
         responses={"4XX": _REFUSAL, "503": _REFUSAL},
         exception_handlers=dict.fromkeys(
             (ApiError, RequestValidationError, HTTPException, Exception), _as_error
         ),
     )
-    routes = []
+    app.include_router(docs.router())
     for build in ROUTERS:
-        router = build(runtime)
-        app.include_router(router)
-        routes += [route for route in router.routes if isinstance(route, APIRoute)]
-    return Gateway(app, routes, runtime)
+        app.include_router(build(runtime))
+    return Gateway(app, runtime)

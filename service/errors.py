@@ -7,16 +7,21 @@ from pydantic import BaseModel, Field
 
 STATUS_OF_CODE = {
     "malformed_body": 400,
+    "malformed_request": 400,
     "unauthorized": 401,
+    "read_only": 403,
+    "unknown_host": 403,
     "not_found": 404,
     "unknown_cell": 404,
     "unknown_device": 404,
     "method_not_allowed": 405,
     "stale_update": 409,
+    "slot_jump": 409,
     "too_large": 413,
     "unsupported_media_type": 415,
     "invalid_value": 422,
     "too_many_streams": 429,
+    "head_too_large": 431,
     "internal_error": 500,
     "overloaded": 503,
     "store_away": 503,
@@ -70,7 +75,7 @@ class ErrorDetail(BaseModel):
     code: str = Field(examples=list(STATUS_OF_CODE))
     status: int
     message: str
-    next_slot: int | None = Field(None, description="With `stale_update`: the cell's position.")
+    next_slot: int | None = Field(None, description="With status 409: the cell's position.")
 
 
 class ErrorResponse(BaseModel):

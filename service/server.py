@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 import socket
 import ssl
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from models.errors import InputError
 from service.app import create_app
-from service.http.protocol import OneWriteProtocol
+from service.http.protocol import BoundedProtocol
 from service.http.watchdog import drop_stalled
 from service.logs import log_to_stderr
 from service.runtime import Runtime
@@ -24,6 +25,26 @@ log = logging.getLogger(__name__)
 
 _KEEP_ALIVE_S = 75  # longer than a proxy's 60, so that the proxy closes first
 _DRAIN_S = 5
+_LAST_CALL_S = 0.5
+_OTHER_FILES = 200  # the store's connections, mostly
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Stop listening, and then let each open connection end with one more answer.
+
+        uvicorn closes idle ones at once, and so loses a request that a proxy has just sent.
+        """
+        for server in self.servers:
+            server.close()
+        self.server_state.lame_duck = True
+        for _ in range(10):
+            await asyncio.sleep(_LAST_CALL_S / 10)
+            for connection in list(self.server_state.connections):
+                connection.retire(within=0)
+            if not self.server_state.connections:
+                break
+        await super().shutdown(sockets)
 
 
 def serve(settings: Settings) -> None:
@@ -44,11 +65,22 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(f"cannot listen on {host}:{port} (--host, --port): {error}") from None
 
 
+def _connections_allowed(wanted: int) -> int:
+    """Raises the limit on open files to fit them, as far as the system lets it."""
+    files, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = wanted + _OTHER_FILES
+    if most_files != resource.RLIM_INFINITY:
+        needed = min(needed, most_files)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(files, needed), most_files))
+    return min(wanted, max(needed - _OTHER_FILES, needed // 2))
+
+
 async def _serve(settings: Settings) -> None:
     runtime = Runtime(settings)
+    BoundedProtocol.max_connections = _connections_allowed(settings.max_connections)
     config = uvicorn.Config(
         create_app(runtime),
-        http=OneWriteProtocol,
+        http=BoundedProtocol,
         ws="none",
         lifespan="off",
         workers=1,
@@ -66,7 +98,7 @@ async def _serve(settings: Settings) -> None:
         config.load()
     except ssl.SSLError as error:
         raise InputError(f"--tls-cert and --tls-key are not a PEM pair: {error}") from None
-    server = uvicorn.Server(config)
+    server = _Server(config)
     # uvicorn raises the signal again once it has drained; the write-back must still run.
     for signal_number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signal_number, server.handle_exit)
@@ -81,9 +113,7 @@ async def _serve(settings: Settings) -> None:
         fingerprints = [card.fingerprint for card in runtime.cards.values()]
         log.info("listening", extra={"url": url, "models": fingerprints})
         connections = server.server_state.connections
-        watchdog = asyncio.create_task(
-            drop_stalled(connections, settings.client_timeout_s, _KEEP_ALIVE_S)
-        )
+        watchdog = asyncio.create_task(drop_stalled(connections, settings.client_timeout_s))
         await server.serve([listener])
         watchdog.cancel()
     log.info("stopped")

@@ -1,52 +1,48 @@
 """Calls a POST route's endpoint without FastAPI's per-request machinery, which costs more than
 a forecast. The route is declared as usual, so its signature is still the only schema, and
 FastAPI documents it.
-
-A POST endpoint takes its body as `body`, path and query parameters by name, and `media: Media` if
-its answer depends on the format. It returns plain data, numpy arrays included, or None for 204;
-its `response_model` only documents that.
 """
 
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, get_type_hints
-from urllib.parse import parse_qsl
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 from fastapi import Header
-from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 
-from service.errors import ApiError, invalid
-from service.http.bodies import JSON, MSGPACK, decode, media_type
+from service.errors import invalid
+from service.http.bodies import decode
 
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
 Media = Annotated[str, Header(alias="content-type", include_in_schema=False)]
 
 
-class DirectRoute:
-    def __init__(self, route: APIRoute) -> None:
-        self.path_regex = route.path_regex
-        self.template = route.path_format
-        self._endpoint: Callable[..., Awaitable[Any]] = route.endpoint
-        documented = (route.openapi_extra or {}).get("requestBody", {}).get("content", {})
-        self._media_types = (JSON, MSGPACK) if MSGPACK in documented else (JSON,)
-        hints = get_type_hints(route.endpoint, include_extras=True)
-        names = inspect.signature(route.endpoint).parameters
+def direct(lenient_query: bool = False) -> Callable[[Endpoint], Endpoint]:
+    """Opts a POST route in; put it under the route's decorator. The route may have no `Depends`.
+
+    The endpoint takes its body as `body`, path and query parameters by name, and `media: Media`
+    if its answer depends on the format. It returns plain data (numpy arrays included), bytes that
+    it has encoded itself, or None for 204; its `response_model` only documents that.
+    `lenient_query` ignores unknown query parameters, as a webhook must.
+    """
+
+    def mark(endpoint: Endpoint) -> Endpoint:
+        vars(endpoint).update(direct=True, lenient_query=lenient_query)
+        return endpoint
+
+    return mark
+
+
+class DirectCall:
+    def __init__(self, endpoint: Callable[..., Awaitable[Any]]) -> None:
+        self._endpoint = endpoint
+        hints = get_type_hints(endpoint, include_extras=True)
+        names = inspect.signature(endpoint).parameters
         self._takes_media = "media" in names
         self._validators = {n: TypeAdapter(hints[n]).validator for n in names.keys() - {"media"}}
-        self._query_names = self._validators.keys() - route.param_convertors.keys() - {"body"}
 
-    def accepted(self, content_type: bytes) -> str:
-        media = media_type(content_type)
-        if media is None or media not in self._media_types:
-            wanted = " or ".join(self._media_types)
-            raise ApiError("unsupported_media_type", f"send the header Content-Type: {wanted}")
-        return media
-
-    def call(self, values: dict[str, Any], query: bytes, body: bytes, media: str) -> Awaitable[Any]:
-        """Validate the endpoint's arguments, and call it. `values` holds the path's parameters."""
-        if self._query_names:
-            pairs = parse_qsl(query.decode("latin-1"))
-            values.update((name, value) for name, value in pairs if name in self._query_names)
+    def __call__(self, values: dict[str, Any], body: bytes, media: str) -> Awaitable[Any]:
+        """Validate the arguments, and call the endpoint. `values` is from the path and query."""
         values["body"] = decode(body, media)
         for name, value in values.items():
             try:

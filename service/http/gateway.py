@@ -1,132 +1,153 @@
-"""The outermost ASGI app: checks the key, serves POST routes directly, and times everything."""
+"""The outermost ASGI app: checks access, bounds each request, routes it, and times it."""
 
-import hmac
 import logging
 import time
-from collections.abc import Sequence
 from typing import Any
 
-from fastapi import FastAPI
-from fastapi.routing import APIRoute
+from fastapi import FastAPI, Response
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from service.errors import ApiError, internal_error
 from service.http import bodies
-from service.http.admission import SMALL_BODY_BYTES, Admission, check_size
-from service.http.direct import DirectRoute
+from service.http.access import READ_METHODS, Access
+from service.http.admission import SMALL_ANSWER_BYTES, Admission, Claim, check_size
+from service.http.docs import docs_page
 from service.http.metrics import Durations
+from service.http.routing import Route, Routes
 from service.page.routes import page
 from service.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-OPEN_PATHS = ("/healthz", "/readyz")
 _CLIENT_LEFT = 499
-_UNMATCHED = "other"
+_UNMATCHED = "other", "other"  # never a user's text, which would be a series each
+_PIECE_BYTES = 256 * 1024
+_ASKING_FOR_THE_KEY = {"/": page, "/docs": docs_page}
 
 
 class Gateway:
-    def __init__(self, app: FastAPI, routes: Sequence[APIRoute], runtime: Runtime) -> None:
+    def __init__(self, app: FastAPI, runtime: Runtime) -> None:
         self.app = app
-        self._routes = routes
-        self._direct = [DirectRoute(route) for route in routes if route.methods == {"POST"}]
+        self._routes = Routes(app)
+        self._access = Access(runtime.settings)
         self._admission = Admission(runtime.settings.max_wait_s)
-        key = runtime.settings.api_key
-        self._key = key.get_secret_value().encode() if key else None
         self._durations = Durations(runtime.registry)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self.app(scope, receive, send)
-            return
-        started = time.perf_counter()
-        headers = dict(scope["headers"])
-        route, parameters = self._match_direct(scope)
+            raise ValueError(f"slotcast serves only HTTP, not {scope['type']}")
+        started_s, answered_s = time.perf_counter(), 0.0
+        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        route, values = self._routes.find(method, path)
+        claim = Claim(self._admission)
         try:
-            if self._key and scope["path"] not in OPEN_PATHS:
-                self._check_key(self._key, headers.get(b"authorization", b""))
-            if route:
-                status = await self._serve(route, parameters, headers, scope, receive, send)
+            self._access.check(method, path, headers)
+            if route and scope["query_string"]:
+                values |= route.query(scope["query_string"])
+            if route and method == "POST":
+                check_size(int(headers.get(b"content-length", 0)))
+                media = route.accepted(headers.get(b"content-type", b""))
+                if route.direct:
+                    status = await _serve_directly(route, values, media, claim, receive, send)
+                else:
+                    receive = _replaying(await claim.read(receive), receive)
+                    status, answered_s = await self._delegate(claim, scope, receive, send)
             else:
-                status = await self._delegate(scope, receive, send)
+                status, answered_s = await self._delegate(claim, scope, receive, send)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except ApiError as error:
+            claim.release()
             status = error.status
-            # A browser cannot send a key with its first request, so the refusal is the page itself.
-            browsing = scope["path"] == "/" and b"text/html" in headers.get(b"accept", b"")
-            refusal = page(status) if browsing else bodies.error_response(error)
-            await refusal(scope, receive, send)
-        labels = ("POST", route.template, status) if route else (*self._label(scope), status)
-        self._durations.add(labels, time.perf_counter() - started)
+            await _refusal(error, path, headers)(scope, receive, send)
+        finally:
+            claim.release()
+        labels = (method, route.template, status) if route else (*_UNMATCHED, status)
+        self._durations.add(labels, (answered_s or time.perf_counter()) - started_s)
 
-    def _match_direct(self, scope: Scope) -> tuple[DirectRoute | None, dict[str, Any]]:
-        if scope["method"] == "POST":
-            for route in self._direct:
-                if match := route.path_regex.match(scope["path"]):
-                    return route, match.groupdict()
-        return None, {}
-
-    def _label(self, scope: Scope) -> tuple[str, str]:
-        """Method and route template; never a user's text, which would be a series each."""
-        for route in self._routes:
-            if scope["method"] in (route.methods or ()) and route.path_regex.match(scope["path"]):
-                return scope["method"], route.path_format
-        return _UNMATCHED, _UNMATCHED
-
-    @staticmethod
-    def _check_key(key: bytes, authorization: bytes) -> None:
-        scheme, _, offered = authorization.partition(b" ")
-        if not hmac.compare_digest(offered.strip(), key) or scheme.lower() != b"bearer":
-            raise ApiError("unauthorized", "send the service's key as Authorization: Bearer <key>")
-
-    async def _serve(
-        self,
-        route: DirectRoute,
-        parameters: dict[str, Any],
-        headers: dict[bytes, bytes],
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-    ) -> int:
-        check_size(int(headers.get(b"content-length", 0)))
-        media = route.accepted(headers.get(b"content-type", b""))
-        body = await self._admission.read(receive)
-        try:
-            if len(body) <= SMALL_BODY_BYTES:
-                content = await route.call(parameters, scope["query_string"], body, media)
-            else:
-                async with self._admission.turn(len(body)):
-                    content = await route.call(parameters, scope["query_string"], body, media)
-            answer = b"" if content is None else bodies.encode(content, media)
-        except ApiError:
-            raise
-        except Exception as error:
-            log.exception("request failed", extra={"route": route.template})
-            raise internal_error() from error
-        status = 200 if answer else 204
-        described = [(b"content-type", media.encode()), (b"content-length", b"%d" % len(answer))]
-        await send(
-            {
-                "type": "http.response.start",
-                "status": status,
-                "headers": described if answer else [],
-            }
-        )
-        await send({"type": "http.response.body", "body": answer})
-        return status
-
-    async def _delegate(self, scope: Scope, receive: Receive, send: Send) -> int:
-        status = _CLIENT_LEFT
+    async def _delegate(
+        self, claim: Claim, scope: Scope, receive: Receive, send: Send
+    ) -> tuple[int, float]:
+        """Let FastAPI serve it. Gives the status, and when the answer began: a stream goes on."""
+        status, answered_s = _CLIENT_LEFT, 0.0
+        refusal: ApiError | None = None
 
         async def watch(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
+            nonlocal status, answered_s, refusal
+            if message["type"] == "http.response.start":
+                status, answered_s = message["status"], time.perf_counter()
+                size_bytes = int(Headers(raw=message["headers"]).get("content-length", 0))
+                try:
+                    if size_bytes > SMALL_ANSWER_BYTES and scope["method"] in READ_METHODS:
+                        claim.expect_answer(size_bytes)  # nothing has changed, so it may refuse
+                except ApiError as error:
+                    refusal = error
+                else:
+                    claim.answered(size_bytes)
+                    await send(message)
+                    await _send_body(send, b"", more=True)  # the head leaves with a piece of body
+            elif not refusal:
+                await _send_body(send, message.get("body", b""), message.get("more_body", False))
 
         try:
             await self.app(scope, receive, watch)
         except Exception:  # FastAPI has answered it already, and raises it again to be logged
-            log.exception("request failed", extra={"route": self._label(scope)[1]})
-        return status
+            log.exception("request failed", extra={"method": scope["method"]})
+        if refusal:
+            raise refusal
+        return status, answered_s
+
+
+async def _serve_directly(
+    route: Route, values: dict[str, Any], media: str, claim: Claim, receive: Receive, send: Send
+) -> int:
+    assert route.direct
+    body = await claim.read(receive)
+    try:
+        answer = await route.direct(values, body, media)
+        if type(answer) is not bytes:
+            answer = b"" if answer is None else bodies.encode(answer, media)
+    except ApiError:
+        raise
+    except Exception as error:
+        log.exception("request failed", extra={"route": route.template})
+        raise internal_error() from error
+    del body  # only the answer is held, and counted, while the client reads
+    values.clear()
+    claim.answered(len(answer))
+    described = [(b"content-type", media.encode()), (b"content-length", b"%d" % len(answer))]
+    status, headers = (200, described) if answer else (204, [])
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await _send_body(send, answer)
+    return status
+
+
+async def _send_body(send: Send, body: bytes, more: bool = False) -> None:
+    """In pieces, each of which waits until the client has taken the one before."""
+    sent = 0
+    while len(body) - sent > _PIECE_BYTES:
+        piece = body[sent : sent + _PIECE_BYTES]
+        await send({"type": "http.response.body", "body": piece, "more_body": True})
+        sent += _PIECE_BYTES
+    await send({"type": "http.response.body", "body": body[sent:], "more_body": more})
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    """Gives FastAPI a body that has been read already, once that is known to be safe to parse."""
+    bodies.decode(body, bodies.JSON)
+    unread = [{"type": "http.request", "body": body, "more_body": False}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay
+
+
+def _refusal(error: ApiError, path: str, headers: dict[bytes, bytes]) -> Response:
+    """A browser cannot send a key with its first request, so a page is its own refusal."""
+    browsing = path in _ASKING_FOR_THE_KEY and b"text/html" in headers.get(b"accept", b"")
+    if browsing and error.code == "unauthorized":
+        return _ASKING_FOR_THE_KEY[path](error.status)
+    return bodies.error_response(error)

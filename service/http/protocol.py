@@ -1,32 +1,44 @@
-"""uvicorn's HTTP protocol, with each response sent in one system call, and no timer after it.
+"""uvicorn's HTTP protocol, with limits on heads and connections, and one write to an answer.
 
-uvicorn writes the head and the body apart, and the second write is a fifth of a small request.
-Its keep-alive timer is another twentieth, so the watchdog closes idle connections instead.
+It relies on uvicorn's internals, which is why pyproject.toml holds uvicorn to one minor version.
 """
 
+import time
 from asyncio import Transport
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from service.errors import ApiError, overloaded
+from service.http.bodies import error_response
+
+MAX_HEAD_BYTES = 32 * 1024
+MAX_HEADERS = 100
+_MAX_PIPELINED = 64
 
 
-class _HeldWrites:
-    """Stands in for a transport, and passes writes on at `flush`."""
+class _HeldHead:
+    """Stands in for a transport, and writes a response's head together with its body.
+
+    uvicorn writes them apart, and the second write is a fifth of a small request.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._held: list[bytes] = []
+        self._head = b""
         self.is_closing = transport.is_closing
 
     def write(self, data: bytes) -> None:
-        self._held.append(data)
-        if data.startswith(b"HTTP/1.1 100 "):  # the client is waiting for this one
-            self.flush()
+        if not self._head and data.endswith(b"\r\n\r\n") and data.startswith(b"HTTP/1.1 2"):
+            self._head = data
+        elif not self.is_closing():
+            self._transport.writelines((self._head, data))
+            self._head = b""
 
     def flush(self) -> None:
-        held, self._held = self._held, []
-        if held and not self.is_closing():
-            self._transport.writelines(held)
+        if self._head:
+            self.write(b"")
 
     def close(self) -> None:
         self.flush()
@@ -36,27 +48,97 @@ class _HeldWrites:
         return getattr(self._transport, name)
 
 
-class _NoTimer:
-    """Marks a connection as idle. uvicorn takes it away at the next request's first byte."""
-
-    def cancel(self) -> None:
-        pass
-
-
-_IDLE: Any = _NoTimer()
-
-
-class OneWriteProtocol(HttpToolsProtocol):
-    """No route streams its answer, so nothing is lost by holding it until it is whole."""
+class BoundedProtocol(HttpToolsProtocol):
+    max_connections = 10_000
 
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = self._writes = _HeldWrites(transport)  # type: ignore[assignment]
+        self.transport = self._writes = _HeldHead(transport)  # type: ignore[assignment]
+        self._head_bytes = 0  # received since the last whole head or piece of body
+        self._free_since_s = time.monotonic()
+        if len(self.connections) > self.max_connections:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Close the connection that has had no request for longest, which may be this one."""
+        connections: set[Any] = self.connections
+        free = [one for one in connections if one.cycle is None or one.cycle.response_complete]
+        oldest = min(free, key=lambda one: (one is self, one._free_since_s))
+        connections.discard(oldest)
+        if oldest is self:
+            self._refuse(overloaded())
+        else:
+            oldest.transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._head_bytes += len(data)
+        try:
+            while data:
+                try:
+                    self.parser.feed_data(data)
+                    break
+                except httptools.HttpParserUpgrade as upgrade:
+                    data = self._without_upgrade() + data[upgrade.args[0] :]
+            if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
+                raise _head_too_large()
+        except ApiError as error:
+            self._refuse(error)
+        except httptools.HttpParserError as error:
+            ours = error.__context__  # what a callback raised
+            not_http = ApiError("malformed_request", "this is not an HTTP/1.1 request")
+            self._refuse(ours if isinstance(ours, ApiError) else not_http)
+
+    def _should_upgrade(self) -> bool:
+        """Makes uvicorn pass over a request that offers an upgrade; it is parsed again without."""
+        return True
+
+    def _without_upgrade(self) -> bytes:
+        """The head of a request that offers h2c, say. httptools would skip that request's body."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            raise ApiError("method_not_allowed", "slotcast is not a proxy")
+        self.parser = httptools.HttpRequestParser(self)
+        headers = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(headers))
+
+    def on_headers_complete(self) -> None:
+        if len(self.headers) > MAX_HEADERS or (
+            self._head_bytes > MAX_HEAD_BYTES  # which may count some of the body too
+            and len(self.url) + sum(len(k) + len(v) for k, v in self.headers) > MAX_HEAD_BYTES
+        ):
+            raise _head_too_large()
+        if len(self.pipeline) >= _MAX_PIPELINED:
+            raise overloaded()
+        self._head_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
 
     def on_response_complete(self) -> None:
-        self._writes.flush()
-        if self.pipeline or self._writes.is_closing():
-            super().on_response_complete()
-        else:
-            self.flow.resume_reading()
-            self.timeout_keep_alive_task = _IDLE
+        self._writes.flush()  # the answer to HEAD has no body to leave with
+        self._free_since_s = time.monotonic()
+        super().on_response_complete()
+
+    def retire(self, within: float) -> None:
+        """The replica is stopping. Only streams are chunked, and they would never end."""
+        super().retire(within)
+        if self.cycle and self.cycle.chunked_encoding and not self.cycle.response_complete:
+            self._end(b"0\r\n\r\n")
+
+    def _refuse(self, error: ApiError) -> None:
+        response = error_response(error, {"connection": "close"})
+        headers = b"".join(b"%b: %b\r\n" % header for header in response.raw_headers)
+        self._end(b"%b%b\r\n%b" % (STATUS_LINE[error.status], headers, response.body))
+
+    def _end(self, last_words: bytes) -> None:
+        self.transport.write(last_words)
+        self.transport.close()
+        if self.cycle:
+            self.cycle.disconnected = True
+
+
+def _head_too_large() -> ApiError:
+    return ApiError("head_too_large", "the URL and headers are over 32 KiB, or over 100 headers")

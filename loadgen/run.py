@@ -1,9 +1,9 @@
 """One load run: set up, keep to the schedule, clean up, report."""
 
 import asyncio
+import logging
 import secrets
 import signal
-import sys
 import time
 from contextlib import suppress
 from typing import Protocol
@@ -14,6 +14,8 @@ from loadgen.client import Client, Target
 from loadgen.tally import DEADLINE_S
 from models.errors import InputError
 from models.reports.results import ResultTable
+
+log = logging.getLogger(__name__)
 
 
 class Workload(Protocol):
@@ -66,7 +68,7 @@ async def _run(target: Target, workload: Workload) -> tuple[list[ResultTable], i
         try:
             await workload.clean_up(client)
         except InputError as error:
-            print(f"slotcast: this run's ids are left to expire: {error}", file=sys.stderr)
+            log.warning("This run's ids are left to expire: %s", error)
             client.tally.errors["clean-up"] += 1
     tables = client.tally.tables(workload.offered, *times_s) + workload.tables()
     return tables, client.tally.errors.total()

@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -9,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
-from models.errors import InputError
+from models.errors import InputError, option
+from models.folders.saving import folders_in, replace_files
 
 CARD = "card.json"
 FORMAT_VERSION = 1
@@ -26,6 +29,15 @@ class Card(BaseModel):
     settings: dict[str, Any] = Field(description="What the predictor needs besides the files.")
     scores: dict[str, Any] = Field(description="On data that training never saw.")
     sha256: dict[str, str]
+
+    @field_validator("command")
+    @classmethod
+    def _without_paths(cls, command: str) -> str:
+        """Cards are served, and those that 0.2.0's `ta train` wrote hold the user's paths."""
+        if "/" not in command:
+            return command
+        words = shlex.split(command)
+        return shlex.join(re.sub(r"(?s)^(-[\w-]+=)?.*/.*", r"\1FILE", word) for word in words)
 
 
 def _digests(files: Mapping[str, bytes]) -> dict[str, str]:
@@ -85,7 +97,8 @@ class ModelFolder:
     def find(cls, subject: str, model_dir: Path | None = None, shipped: str = "default") -> Self:
         """The subject's model in `model_dir` or a folder just below it; else a shipped one."""
         if model_dir is not None:
-            paths = [*model_dir.glob(CARD), *sorted(model_dir.glob(f"*/{CARD}"))]
+            folders = [model_dir, *folders_in(model_dir)]
+            paths = [folder / CARD for folder in folders if (folder / CARD).exists()]
             if not paths:
                 raise InputError(f"{model_dir} holds no {CARD}; name a folder written by `train`")
             matches = [path for path in paths if _read_card(path).subject == subject]
@@ -93,7 +106,7 @@ class ModelFolder:
                 raise InputError(f"{model_dir} holds {len(matches)} {subject} models; name one")
             if matches and shipped != "default":
                 raise InputError(
-                    f"--{subject}-model {shipped} and --model-dir {model_dir} "
+                    f"{option(f'{subject}_model')} {shipped} and {option('model_dir')} {model_dir} "
                     f"both name a {subject} model; leave one out"
                 )
             if matches:
@@ -116,12 +129,10 @@ class ModelFolder:
         return cls(card, files)
 
     def save(self, model_dir: Path) -> Path:
-        """Write to `model_dir/<subject>`, so that one --model-dir can hold every subject."""
+        """Write to `model_dir/<subject>`, so that one folder can hold every subject's model."""
         path = model_dir / self.card.subject
-        path.mkdir(parents=True, exist_ok=True)
-        for name, content in self._files.items():
-            (path / name).write_bytes(content)
-        (path / CARD).write_text(self.card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        card = self.card.model_dump_json(indent=2) + "\n"
+        replace_files(path, {**self._files, CARD: card.encode()})
         return path
 
     def session(self, name: str) -> onnxruntime.InferenceSession:

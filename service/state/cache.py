@@ -1,28 +1,26 @@
 """The states that a replica holds in memory, and what it knows of their stored copies."""
 
-import os
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-State = TypeVar("State")
+from service.state.envelope import NO_TOKEN
+from service.state.kind import Event
 
-LINEAGE_BYTES = 8
+State = TypeVar("State")
 
 
 @dataclass(slots=True)
 class Entry(Generic[State]):
-    """A write's token is the entry's random lineage, then a counter.
-
-    So a stored token with this lineage is one of this entry's own past states, even if the
-    write's acknowledgement was lost, and is safe to overwrite.
-    """
-
+    # When this replica began the state, or took it from the store. Whatever the replica has
+    # written under the key since then is a past of this state, and is safe to overwrite.
+    since: float
     state: State | None = None
     expires_at: float = 0
-    stored_token: bytes = b""
-    unsaved: bool = False
-    lineage: bytes = field(default_factory=lambda: os.urandom(LINEAGE_BYTES))
+    # What the store holds: the token, and the deadline and the mark where they are known.
+    token: bytes = NO_TOKEN
+    due_at: float = 0
+    mark: str | None = None
 
 
 class Cache(Generic[State]):
@@ -30,45 +28,22 @@ class Cache(Generic[State]):
 
     def __init__(self, capacity: int) -> None:
         self.entries: OrderedDict[str, Entry[State]] = OrderedDict()
-        self.unsaved_keys: set[str] = set()
+        self.unsaved: dict[str, list[Event]] = {}  # each with the events that wait for it
         self._capacity = capacity
 
     def has_room_for_unsaved(self, key: str) -> bool:
-        return key in self.unsaved_keys or len(self.unsaved_keys) < self._capacity
-
-    def put(self, key: str, entry: Entry[State], written: bool) -> None:
-        if entry.state is None:
-            self.drop(key)
-            return
-        self.entries[key] = entry
-        if written:
-            self.entries.move_to_end(key)
-        if entry.unsaved:
-            self.unsaved_keys.add(key)
-        elif self.unsaved_keys:
-            self.unsaved_keys.discard(key)
+        return key in self.unsaved or len(self.unsaved) < self._capacity
 
     def drop(self, key: str) -> None:
         self.entries.pop(key, None)
-        self.unsaved_keys.discard(key)
+        self.unsaved.pop(key, None)
 
     def trim(self) -> None:
-        while len(self.entries) > max(self._capacity, len(self.unsaved_keys)):
+        while len(self.entries) > max(self._capacity, len(self.unsaved)):
             key, entry = self.entries.popitem(last=False)
-            if key in self.unsaved_keys:
+            if key in self.unsaved:
                 self.entries[key] = entry
 
     def keys(self) -> list[str]:
         """In no order, which is ten times as fast as in theirs."""
         return list(dict.keys(self.entries))
-
-    def written_here(self, keys: list[str], now: float) -> dict[str, State]:
-        """Those streams that this replica wrote last, so that each is counted by one replica."""
-        return {
-            key: entry.state
-            for key, entry in zip(keys, map(self.entries.get, keys), strict=True)
-            if entry
-            and entry.state is not None
-            and entry.expires_at > now
-            and (entry.unsaved or entry.stored_token.startswith(entry.lineage))
-        }

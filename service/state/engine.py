@@ -1,296 +1,235 @@
-"""Runs a subject's requests against cached states, and commits the results to the store.
-
-The store is the truth. Each answer is computed from memory and then confirmed by a conditional
-commit; if the store holds another token, its record is adopted and the answer computed again.
-"""
+"""One kind's streams: update, read, delete and scan them, and keep their store in order."""
 
 import asyncio
-import itertools
-import logging
+import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, Generic, TypeVar
 
-from service.errors import ApiError, overloaded, store_away
-from service.state import envelope
-from service.state.cache import Cache, Entry
-from service.state.envelope import TOKEN_BYTES
-from service.state.kind import StoredKind
+from service.errors import ApiError, store_away
+from service.state import clock
+from service.state.batches import Outcome
+from service.state.cache import Cache
+from service.state.committer import Action, Committer
+from service.state.kind import Applied, Kind
 from service.state.link import StoreLink
 from service.state.metrics import StateMetrics
-from service.state.rounds import ROUND_COST, Rounds
-from service.state.store import StoreAwayError, Write
+from service.state.rounds import TURN_COST, Rounds
+from service.state.shared import SharedValue
+from service.state.store import Counts, StoreAwayError
 
 State = TypeVar("State")
-Request = TypeVar("Request")
-Answer = TypeVar("Answer")
-log = logging.getLogger(__name__)
+Requests = TypeVar("Requests")
+Answers = TypeVar("Answers")
 
-_ATTEMPTS = 16
+_SCANNED_AT_ONCE = 500
 _AUDITED_AT_ONCE = 512
+_WOKEN_AT_ONCE = 1024
 _WALKED_AT_ONCE = 4096
+_CLOCK_TRUSTED_AFTER_S = 10  # a replica may start while its clock is wrong
+
+_READ = Action(lambda states, _requests, _now: Applied(states, states))
+_DELETE = Action(
+    lambda states, _requests, _now: Applied([None] * len(states), None), renews=True, deletes=True
+)
 
 
-class _Chore:
-    """The engine's own operations. Not an Enum, whose members are slow to look up."""
-
-
-_DELETE = _Chore()
-_SYNC = _Chore()  # bring memory and the store into line
-
-
-class Engine(Generic[State, Request, Answer]):
+class Engine(Generic[State, Requests, Answers]):
     def __init__(
         self,
-        subject: StoredKind[State, Request, Answer],
+        kind: Kind[State, Requests, Answers],
         link: StoreLink,
         metrics: StateMetrics,
         max_streams: int,
         cache_streams: int,
     ) -> None:
-        self._subject, self._link, self._store = subject, link, link.store
+        self._kind, self._link, self._store = kind, link, link.store
         self._max_streams = max_streams
-        self._streams = 0
         self._cache: Cache[State] = Cache(cache_streams)
+        self._marked = dict.fromkeys(kind.marks, 0)
+        self._metrics = metrics.of(kind.name, kind.marks, self._cache, lambda: self.counts)
+        self._committer = committer = Committer(kind, link, self._cache, self._metrics, max_streams)
+        self._space = committer.space
         # Near the limit, a round must know how many streams the one before it has created.
         self._rounds = Rounds(
-            self._run_round, lambda: self._streams + 2 * ROUND_COST <= max_streams
+            kind.round_cost, lambda: committer.streams + 2 * kind.round_cost <= max_streams
         )
-        self._write_numbers = itertools.count()
+        self._update = Action(kind.apply, renews=True)
+        self._read_round = partial(committer.run, _READ)
+        self._delete_round = partial(committer.run, _DELETE)
+        self._scanning = asyncio.Lock()
         self._unaudited: list[str] = []
-        self._metrics = metrics.of(subject.name, self._cache, lambda: self._streams)
+        self._rule_followed = False
+        self._expires_from = time.monotonic() + min(kind.expiry_s, _CLOCK_TRUSTED_AFTER_S)
 
-    def run(
-        self, keys: Sequence[str], requests: Sequence[Request]
-    ) -> Awaitable[list[tuple[Answer | ApiError, bool]]]:
-        """Each request's answer or refusal, and whether the store confirmed it (`durable`)."""
-        return self._rounds.submit(keys, requests, list(map(self._subject.cost, requests)))
+    def update(
+        self, keys: list[str], requests: Requests, costs: Sequence[int] | None = None
+    ) -> Awaitable[Outcome[Answers]]:
+        """Apply a row of `requests` to each key. A cost of 1, the default, is an ordinary row's."""
+        return self._rounds.submit(self._update_round, keys, requests, costs)
 
-    async def run_one(self, key: str, request: Request) -> tuple[Answer, bool]:
-        """As `run`, but a refusal is raised."""
-        costs = [self._subject.cost(request)]
-        [(answer, durable)] = await self._rounds.submit([key], [request], costs)
-        if isinstance(answer, ApiError):
+    async def _update_round(self, keys: list[str], requests: Requests) -> Outcome[Answers]:
+        outcome = await self._committer.run(self._update, keys, requests)
+        self._metrics.round_size.observe(len(keys))
+        if not all(outcome.durable):
+            self._metrics.not_durable.inc(outcome.durable.count(False))
+        return outcome
+
+    def read(self, keys: list[str]) -> Awaitable[Outcome[list[State | None]]]:
+        """The states, checked against the store."""
+        return self._rounds.submit(self._read_round, keys)
+
+    async def read_one(self, key: str, unknown: ApiError) -> tuple[State, bool]:
+        """The state, and whether the store confirmed it."""
+        found = (await self.read([key])).check()
+        [state], [durable] = found.answers, found.durable
+        if state is None:
             # Without the store, "unknown" only means "not in this replica's memory".
-            raise store_away("looking it up") if answer.status == 404 and not durable else answer
-        return answer, durable
+            raise unknown if durable else store_away("looking it up")
+        return state, durable
 
     async def delete(self, *keys: str) -> None:
         """Forget streams on every replica."""
-        for refusal, _ in await self._do(_DELETE, keys):
-            if isinstance(refusal, ApiError):
-                raise refusal
+        (await self._rounds.submit(self._delete_round, list(keys))).check()
+        await self._ask("deleting", self._store.limit_tombstones, self._max_streams)
 
-    async def page(self, after: str, limit: int) -> tuple[list[tuple[str, State]], str | None]:
-        """Stored streams of all replicas in key order, and the cursor of the next page."""
+    async def scan(
+        self, after: str = "", prefix: str = "", mark: str = "", size: int = _SCANNED_AT_ONCE
+    ) -> AsyncIterator[tuple[list[str], list[State]]]:
+        """The stored streams of all replicas, in pages and in order of key.
+
+        However many scans are running, the event loop turns between one page and the next.
+        """
+        after, more = max(after, prefix), True
+        while more:
+            keys, states = [], []
+            async with self._scanning:
+                await asyncio.sleep(0)
+                records = await self._ask("listing", self._store.page, after, size, mark)
+                more = len(records) == size
+                for after, record in records:
+                    if not after.startswith(prefix):
+                        more = False
+                    elif (state := self._listed(after, record)) is not None:
+                        keys.append(after)
+                        states.append(state)
+            if keys:
+                yield keys, states
+
+    def _listed(self, key: str, record: bytes) -> State | None:
         try:
-            records = await self._link.call(self._store.page, self._subject.name, after, limit + 1)
-        except StoreAwayError:
-            raise store_away("listing") from None
-        now, states = time.time(), []
-        for key, record in records[:limit]:
-            try:
-                state, expires_at = self._open(key, record)
-            except ApiError:
-                continue
-            if state is not None and expires_at > now:
-                states.append((key, state))
-        return states, records[limit - 1][0] if len(records) > limit else None
+            return self._committer.records.open(key, record)[0]
+        except ApiError:  # a newer release's
+            return None
 
-    async def written_here(self) -> AsyncIterator[dict[str, State]]:
-        """The cached streams that this replica was the last to write, a turn of the loop apart."""
-        keys = self._cache.keys()
+    async def page(
+        self,
+        after: str,
+        limit: int,
+        mark: str = "",
+        keep: Callable[[list[str], list[State]], Sequence[bool]] | None = None,
+    ) -> tuple[list[str], list[State], str | None]:
+        """The first `limit` streams past `after` that `keep` keeps, and the next page's cursor."""
+        keys: list[str] = []
+        states: list[State] = []
+        size = _SCANNED_AT_ONCE if keep else min(limit + 1, 2 * _SCANNED_AT_ONCE + 1)
+        async for found in self.scan(after, mark=mark, size=size):
+            kept = keep(*found) if keep else [True] * len(found[0])
+            keys += compress(found[0], kept)
+            states += compress(found[1], kept)
+            if len(keys) > limit:
+                return keys[:limit], states[:limit], keys[limit - 1]
+        return keys, states, None
+
+    @property
+    def counts(self) -> Counts:
+        """As `count` gave them, about a second ago."""
+        return Counts(self._committer.streams, self._marked)
+
+    async def count(self) -> Counts:
+        """The streams of all replicas, and those that bear each mark."""
+        counts: Counts = await self._ask("counting", self._store.count)
+        self._committer.streams, self._marked = counts
+        return counts
+
+    async def written_here(self) -> AsyncIterator[tuple[list[str], list[State]]]:
+        """The cached streams that this replica wrote last, so that each is one replica's."""
+        cache, writer = self._cache, self._committer.records.writer
+        keys = cache.keys()
         for start in range(0, len(keys), _WALKED_AT_ONCE):
-            yield self._cache.written_here(keys[start : start + _WALKED_AT_ONCE], time.time())
+            past = clock.surely_past()
+            own = {
+                key: entry.state
+                for key in keys[start : start + _WALKED_AT_ONCE]
+                if (entry := cache.entries.get(key))
+                and entry.state is not None
+                and entry.expires_at > past
+                and (entry.token.startswith(writer) or key in cache.unsaved)
+            }
+            if own:
+                yield list(own), list(own.values())
             await asyncio.sleep(0)
 
+    async def _ask(self, doing: str, method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        try:
+            return await self._link.query(method, self._space, *args)
+        except StoreAwayError:
+            raise store_away(doing) from None
+
     async def write_back(self) -> None:
-        """Save what changed while the store was away."""
-        unsaved = list(self._cache.unsaved_keys)
-        for start in range(0, len(unsaved), ROUND_COST):
+        """Save what changed while the store was away, which any round does for its keys."""
+        unsaved = list(self._cache.unsaved)
+        for start in range(0, len(unsaved), TURN_COST):
             if self._link.up:
-                await self._do(_SYNC, unsaved[start : start + ROUND_COST])
+                await self.read(unsaved[start : start + TURN_COST])
 
     async def tidy(self) -> None:
         """Expire and count stored streams, and check a slice of the cache against the store."""
-        self._streams = await self._link.call(self._store.sweep, self._subject.name)
+        if time.monotonic() >= self._expires_from:
+            await self._link.query(self._store.expire, self._space, clock.surely_past())
+        await self.count()
         self._unaudited = self._unaudited or self._cache.keys()
         keys = self._unaudited[-_AUDITED_AT_ONCE:]
         del self._unaudited[-_AUDITED_AT_ONCE:]
-        await self._do(_SYNC, keys)
+        await self.read(keys)
 
-    async def _do(self, chore: _Chore, keys: Sequence[str]) -> list[tuple[Answer | ApiError, bool]]:
-        return await self._rounds.submit(keys, [chore] * len(keys), [1] * len(keys))
+    async def wake_due(self) -> None:
+        """Wake the streams whose deadlines have passed."""
+        claim = partial(self._link.query, self._store.claim_due, self._space)
+        while keys := await claim(clock.surely_past(), _WOKEN_AT_ONCE):
+            await self._rounds.submit(self._wake_round, keys)
 
-    async def _run_round(
-        self, keys: list[str], operations: list[Request | _Chore]
-    ) -> list[tuple[Answer | ApiError, bool]]:
-        cached = self._cache.entries
-        entries = [cached.get(key) or Entry() for key in keys]
-        results = await self._settle(keys, entries, operations, _ATTEMPTS)
-        self._cache.trim()
-        if type(operations[0]) is not _Chore:
-            self._metrics.round_size.observe(len(keys))
-        return results
+    async def follow_deadline_rule(self) -> None:
+        """Wake every stream, unless the store's deadlines were set by the kind's present rule."""
+        if self._rule_followed:
+            return
+        rule = SharedValue(self._link, f"{self._kind.name} deadlines", str)
+        if await rule.get() != self._kind.deadline_rule:
+            async for keys, _ in self.scan():
+                if not all((await self._rounds.submit(self._wake_round, keys)).durable):
+                    raise StoreAwayError
+            await rule.replace(self._kind.deadline_rule)
+        self._rule_followed = True
 
-    async def _settle(
-        self,
-        keys: list[str],
-        entries: list[Entry[State]],
-        operations: list[Request | _Chore],
-        attempts: int,
-    ) -> list[tuple[Answer | ApiError, bool]]:
-        """Compute, commit, and go round again with the operations that met another record."""
-        now = time.time()
-        expires_at = now + self._subject.expiry_s
-        for entry in entries:
-            if entry.expires_at <= now:
-                entry.state, entry.unsaved = None, False
-        states, asked, answers = self._compute(entries, operations)
-        refusals = self._refuse_past_the_limit(entries, states)
-        writes = self._writes(keys, entries, states, operations, expires_at)
-        try:
-            conflicts = await self._link.call(
-                self._store.commit, self._subject.name, writes, self._subject.expiry_s
-            )
-            durable = True
-        except StoreAwayError:
-            conflicts, durable = {}, False
+    async def _wake_round(self, keys: list[str], _: None) -> Outcome[None]:
+        strangers = [key for key in keys if key not in self._cache.entries]
+        outcome = await self._committer.run(Action(self._wake, wakes=True), keys, None)
+        for key in strangers:
+            self._cache.drop(key)
+        return outcome
 
-        # A conflict may show that a stream which seemed new, and took up room, is not.
-        again = [i for i in refusals if conflicts and attempts and i not in conflicts]
-        put = self._cache.put
-        for i, (key, _, record) in enumerate(writes):
-            entry, state = entries[i], states[i]
-            if i in conflicts:
-                resolved = self._resolve(key, entry, conflicts[i])
-                if isinstance(resolved, ApiError) or not attempts:
-                    refusals[i] = resolved if isinstance(resolved, ApiError) else overloaded()
-                else:
-                    entries[i] = resolved
-                    again.append(i)
-                continue
-            if durable:
-                if record:
-                    entry.stored_token, entry.unsaved = record[:TOKEN_BYTES], False
-            elif operations[i] is _DELETE:
-                refusals[i] = store_away("deleting")
-                continue
-            elif record and not self._cache.has_room_for_unsaved(key):
-                refusals[i] = store_away("memory is full of unsaved streams, so another one")
-                continue
-            elif record:
-                entry.unsaved = True
-            changed = state is not entry.state
-            if changed:
-                if entry.state is None or state is None:
-                    self._streams += -1 if state is None else 1
-                entry.state, entry.expires_at = state, expires_at
-            put(key, entry, changed)
-
-        results: list[tuple[Any, bool]] = [(None, durable)] * len(keys)
-        if len(again) < len(keys):
-            for i, answer in zip(asked, answers, strict=True):
-                results[i] = answer, durable
-        for i, refusal in refusals.items():
-            results[i] = refusal, durable
-        if again:
-            retried = await self._settle(
-                [keys[i] for i in again],
-                [entries[i] for i in again],
-                [operations[i] for i in again],
-                attempts - 1,
-            )
-            for i, result in zip(again, retried, strict=True):
-                results[i] = result
-        return results
-
-    def _compute(
-        self, entries: list[Entry[State]], operations: list[Request | _Chore]
-    ) -> tuple[list[State | None], list[int], Iterable[Answer | ApiError]]:
-        """The new states; the positions of the subject's requests, and their answers."""
-        states = [entry.state for entry in entries]
-        asked, requests = [], []
-        for i, operation in enumerate(operations):
-            if not isinstance(operation, _Chore):
-                asked.append(i)
-                requests.append(operation)
-            elif operation is _DELETE:
-                states[i] = None
-        if not asked:
-            return states, asked, ()
-        applied, answers = self._subject.apply([states[i] for i in asked], requests)
-        for i, state in zip(asked, applied, strict=True):
-            states[i] = state
-        return states, asked, answers
-
-    def _refuse_past_the_limit(
-        self, entries: list[Entry[State]], states: list[State | None]
-    ) -> dict[int, ApiError]:
-        """Takes the new streams that there is no room for out of `states`."""
-        room, refusals = max(self._max_streams - self._streams, 0), {}
-        if room < len(states):
-            new = [
-                i
-                for i, entry in enumerate(entries)
-                if entry.state is None and states[i] is not None
-            ]
-            for i in new[room:]:
-                states[i] = None
-                refusals[i] = ApiError(
-                    "too_many_streams",
-                    f"the limit of {self._max_streams} {self._subject.name} streams is "
-                    "reached; delete some, or raise --max-streams",
-                )
-        return refusals
-
-    def _writes(
-        self,
-        keys: list[str],
-        entries: list[Entry[State]],
-        states: list[State | None],
-        operations: list[Request | _Chore],
-        expires_at: float,
-    ) -> list[Write]:
-        seal, version = envelope.seal, self._subject.format_version
-        number = next(self._write_numbers).to_bytes(8)
-        writes = []
-        for key, entry, state, operation in zip(keys, entries, states, operations, strict=True):
-            # A delete always leaves its tombstone: another replica may hold what the store lacks.
-            changed = state is not entry.state or operation is _DELETE
-            record = b""
-            if changed or entry.unsaved:
-                until = expires_at if changed else entry.expires_at
-                record = seal(entry.lineage + number, version, until, state)
-            writes.append((key, entry.stored_token, record))
-        return writes
-
-    def _resolve(self, key: str, entry: Entry[State], record: bytes) -> Entry[State] | ApiError:
-        """Memory wins over nothing and over its own past; otherwise the store wins."""
-        self._metrics.conflicts.inc()
-        if entry.state is not None and (not record or record.startswith(entry.lineage)):
-            entry.stored_token, entry.unsaved = record[:TOKEN_BYTES], True
-            return entry
-        if entry.unsaved:
-            self._metrics.superseded.inc()
-        self._cache.drop(key)
-        try:
-            return Entry(*self._open(key, record), stored_token=record[:TOKEN_BYTES])
-        except ApiError as error:
-            return error
-
-    def _open(self, key: str, record: bytes) -> tuple[State | None, float]:
-        """A state and its expiry. A damaged record holds none, so the next write replaces it."""
-        if not record:
-            return None, 0
-        try:
-            version, expires_at, payload = envelope.unseal(record)
-            if version > self._subject.format_version:
-                message = f"a newer release stored this {self._subject.name}; upgrade this replica"
-                raise ApiError("newer_snapshot", message)
-            return self._subject.decode(payload, version) if payload else None, expires_at
-        except ValueError as error:
-            self._metrics.damaged.inc()
-            details = {"kind": self._subject.name, "id": key, "cause": str(error)}
-            log.error("damaged snapshot ignored", extra=details)
-            return None, 0
+    def _wake(self, states: list[State | None], _: None, now: float) -> Applied[State, None]:
+        """`Kind.wake`, for streams of which some are gone."""
+        states, due_at, marks = [*states], [math.inf] * len(states), [""] * len(states)
+        present = {row: state for row, state in enumerate(states) if state is not None}
+        if not present:
+            return Applied(states, None, due_at=due_at, marks=marks)
+        rows, woken = list(present), self._kind.wake(list(present.values()), now)
+        for at, row in enumerate(rows):
+            states[row] = woken.states[at]
+            due_at[row] = max(woken.due_at[at], now + 0.01)  # or it would be woken without end
+            marks[row] = woken.marks[at] if woken.marks else ""
+        events = [(rows[at], event) for at, event in woken.events]
+        return Applied(states, None, events=events, due_at=due_at, marks=marks)

@@ -5,26 +5,41 @@ record, which it must leave alone, from a damaged one. A record with no payload 
 """
 
 import struct
+from collections.abc import Iterable
 
 import msgspec
 from xxhash import xxh3_64_digest
 
 TOKEN_BYTES = 16
+NO_TOKEN = bytes(TOKEN_BYTES)  # that of a key with no record
 _CHECKED_FROM = TOKEN_BYTES + 8
 _FIELDS = struct.Struct("<Hd")  # format version, expiry in Unix seconds
 HEADER_BYTES = _CHECKED_FROM + _FIELDS.size
-_encode_into = msgspec.msgpack.Encoder().encode_into
-_checked = bytearray(_FIELDS.size)  # reused, which spares a record two copies
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def seal_all(
+    token: bytes, format_version: int, expires_at: float, states: Iterable[object]
+) -> list[bytes]:
+    fields = _FIELDS.pack(format_version, expires_at)
+    return [
+        token + xxh3_64_digest(checked := fields + payload) + checked
+        for payload in map(_encode, states)
+    ]
 
 
 def seal(token: bytes, format_version: int, expires_at: float, state: object) -> bytes:
-    """`state` is anything that msgspec encodes, or None for a tombstone."""
-    if state is None:
-        del _checked[_FIELDS.size :]
-    else:
-        _encode_into(state, _checked, _FIELDS.size)
-    _FIELDS.pack_into(_checked, 0, format_version, expires_at)
-    return token + xxh3_64_digest(_checked) + _checked
+    return seal_all(token, format_version, expires_at, [state])[0]
+
+
+def tombstone(token: bytes, expires_at: float) -> bytes:
+    """In format 1 for good, so that every release can read one and write over it."""
+    fields = _FIELDS.pack(1, expires_at)
+    return token + xxh3_64_digest(fields) + fields
+
+
+def token_of(record: bytes) -> bytes:
+    return record[:TOKEN_BYTES].ljust(TOKEN_BYTES, b"\0")
 
 
 def unseal(record: bytes) -> tuple[int, float, bytes]:

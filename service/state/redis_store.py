@@ -1,84 +1,95 @@
-"""Redis, alone or as a cluster.
+"""Records on Redis.
 
-Keys are spread over a fixed set of hash tags, so a round needs one script call per tag on a
-cluster and one in all elsewhere. Each tag has a sorted set of its live keys, for paging.
+Each hash tag of a space has sorted sets beside its records: the ids that hold a state, those
+that bear each mark, the deadlines and the tombstones.
 """
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
 from zlib import crc32
 
-import hiredis
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.connection import AbstractConnection
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import (
-    AuthenticationError,
-    NoScriptError,
-    RedisClusterException,
-    RedisError,
+from service.state import clock
+from service.state.batches import take
+from service.state.envelope import HEADER_BYTES, NO_TOKEN, TOKEN_BYTES
+from service.state.redis_client import (
+    COMMAND,
+    TAGS,
+    Argument,
+    ForEach,
+    RedisClient,
+    Script,
+    bounded,
+    together,
 )
+from service.state.redis_events import RedisEvents, outbox_key, pack_event
+from service.state.store import CLAIM_S, SWEEP_KEYS, Counts, Space, Writes
 
-from service.state.envelope import HEADER_BYTES, TOKEN_BYTES
-from service.state.store import SWEEP_KEYS, StoreAwayError, StoreSetupError, Write
-
-T = TypeVar("T")
-
-TAGS = 16
-_PROBE_TIMEOUT_S = 3
-_TIMEOUT_TICKS = 4
-
-# The index shares its keys' hash tag, so a cluster keeps them on one node.
-_COMMIT = f"""
-local conflicts = {{}}
-for i, key in ipairs(KEYS) do
-  local expected, record = ARGV[1 + i], ARGV[1 + #KEYS + i]
-  local head = redis.pcall('GETRANGE', key, 0, {HEADER_BYTES})
-  local is_string = type(head) == 'string'
-  if not is_string then head = 'wrong type' end
-  if string.sub(head, 1, {TOKEN_BYTES}) ~= expected then
-    conflicts[#conflicts + 1] = {{i - 1, is_string and (redis.call('GET', key) or '') or head}}
-  elseif record ~= '' then
-    redis.call('SET', key, record, 'PX', ARGV[1])
-    local live = #record > {HEADER_BYTES}
-    if live ~= (#head > {HEADER_BYTES}) then
-      local index, id = string.match(key, '^(.-}}):(.*)$')
-      if live then redis.call('ZADD', index, 0, id) else redis.call('ZREM', index, id) end
-    end
+# KEYS: the n records, then a key for each follow-up.
+# ARGV: n, their tokens in one string, the n new records, then each follow-up's row and command.
+_COMMIT = Script(f"""
+local n, tokens, sub = tonumber(ARGV[1]), ARGV[2], string.sub
+local held = redis.call('MGET', unpack(KEYS, 1, n))
+local conflicts, failed, writes, count = {{}}, {{}}, {{}}, 0
+for i = 1, n do
+  local record = held[i] or (redis.call('EXISTS', KEYS[i]) == 1 and 'wrong type' or '')
+  local token = sub(record, 1, {TOKEN_BYTES})
+  if #token < {TOKEN_BYTES} then token = token .. string.rep('\\0', {TOKEN_BYTES} - #token) end
+  if token ~= sub(tokens, (i - 1) * {TOKEN_BYTES} + 1, i * {TOKEN_BYTES}) then
+    conflicts[#conflicts + 1], failed[i - 1] = {{i - 1, record}}, true
+  elseif ARGV[2 + i] ~= '' then
+    writes[count + 1], writes[count + 2], count = KEYS[i], ARGV[2 + i], count + 2
   end
+end
+if count > 0 then redis.call('MSET', unpack(writes)) end
+for j = 1, #KEYS - n do
+  local row, command, first, second = unpack(ARGV, n + 4 * j - 1, n + 4 * j + 2)
+  if failed[tonumber(row)] then
+  elseif second == '' then redis.call(command, KEYS[n + j], first)
+  else redis.call(command, KEYS[n + j], first, second) end
 end
 return conflicts
-"""
-# These two take indexes, and for each the id to go on from; then a limit.
-_IDS = """
-local ids = {}
-for i, index in ipairs(KEYS) do
-  ids[i] = redis.call('ZRANGEBYLEX', index, '(' .. ARGV[i], '+', 'LIMIT', 0, ARGV[#ARGV])
-end
-return ids
-"""
-_SWEEP = """
-local results, limit = {}, tonumber(ARGV[#ARGV])
-for i, index in ipairs(KEYS) do
-  local ids = redis.call('ZRANGEBYLEX', index, '(' .. ARGV[i], '+', 'LIMIT', 0, limit)
-  for _, id in ipairs(ids) do
-    if redis.call('EXISTS', index .. ':' .. id) == 0 then redis.call('ZREM', index, id) end
-  end
-  results[i] = {#ids == limit and ids[#ids] or '', redis.call('ZCARD', index)}
-end
-return results
-"""
-_PROBE = "return redis.call('SET', KEYS[1], '', 'PX', 1000)"
+""")
+# MSET leaves a key with no time to live, so it gets one here from its record's expiry.
+_EXPIRE = ForEach(
+    "key, now",
+    f"""
+    if redis.call('PTTL', key) == -1 then
+      local expiry = redis.pcall('GETRANGE', key, {HEADER_BYTES - 8}, {HEADER_BYTES - 1})
+      local left_s = type(expiry) == 'string' and #expiry == 8 and struct.unpack('<d', expiry) - now
+      if not (left_s and math.abs(left_s) < 1e12) then left_s = 0 end
+      redis.call('PEXPIRE', key, string.format('%.0f', left_s * 1000))
+    end
+    return redis.call('EXISTS', key)""",
+)
+_CLAIM = ForEach(
+    "due, now, again, limit",
+    """
+    local ids = redis.call('ZRANGEBYSCORE', due, '-inf', now, 'LIMIT', 0, limit)
+    for _, id in ipairs(ids) do redis.call('ZADD', due, again, id) end
+    return ids""",
+)
+_DROP_TOMBSTONE = ForEach(
+    "key, deleted, id",
+    f"""
+    if redis.pcall('STRLEN', key) == {HEADER_BYTES} then redis.call('DEL', key) end
+    return redis.call('ZREM', deleted, id)""",
+    keys=2,
+)
+_READ = ForEach("key", "return redis.call('MGET', key)[1]")
 
 
-def index_key(space: str, tag: int) -> str:
-    return f"slotcast:{space}:{{{tag}}}"
+@cache
+def _set_keys(space: str, name: str = "") -> list[bytes]:
+    """For each tag. The set with no name has the ids that hold a state."""
+    suffix = f".{name}" if name else ""
+    return [f"slotcast:{space}:{{{tag}}}{suffix}".encode() for tag in range(TAGS)]
+
+
+@cache
+def _prefixes(space: str) -> list[bytes]:
+    return [index + b":" for index in _set_keys(space)]
 
 
 def record_keys(space: str, keys: Iterable[str]) -> list[bytes]:
@@ -86,172 +97,141 @@ def record_keys(space: str, keys: Iterable[str]) -> list[bytes]:
     return [prefixes[crc32(key) % TAGS] + key for key in map(str.encode, keys)]
 
 
-@cache
-def _prefixes(space: str) -> list[bytes]:
-    return [f"{index_key(space, tag)}:".encode() for tag in range(TAGS)]
+_FollowUp = tuple[int, bytes, str, Argument, Argument]  # row, key, command and its arguments
 
 
-class _PacksAtOnce(AbstractConnection):
-    """redis-py looks at each argument three times in Python, and a commit has hundreds."""
+def _follow_ups(space: Space, writes: Writes, keys: list[bytes]) -> Iterator[_FollowUp]:
+    """What the rows do besides replacing their records."""
 
-    def pack_command(self, *args: Any) -> list[bytes]:
-        return [hiredis.pack_command(args)] if args[0] == "EVALSHA" else super().pack_command(*args)
+    def tag(row: int) -> int:
+        return crc32(writes.keys[row].encode()) % TAGS
+
+    def place(row: int, name: str, score: float) -> _FollowUp:
+        """In the named set, or with a score of inf out of it."""
+        key, member = _set_keys(space.name, name)[tag(row)], writes.keys[row]
+        if score == math.inf:
+            return row, key, "ZREM", member, ""
+        return row, key, "ZADD", score, member
+
+    for row, live in writes.live.items():
+        yield place(row, "", 0 if live else math.inf)
+        if writes.records[row]:
+            yield place(row, "deleted", math.inf if live else clock.now())
+            yield row, keys[row], "PEXPIRE", math.ceil(space.ttl_s * 1000), ""
+    for row, due_at in writes.due_at.items():
+        yield place(row, "due", due_at)
+    for row, borne in writes.marks.items():
+        for mark in space.marks:
+            yield place(row, mark, 0 if mark == borne else math.inf)
+    for row, event in writes.events:
+        yield row, outbox_key(tag(row)), "RPUSH", pack_event(event), ""
 
 
 class RedisStore:
-    def __init__(self, url: str, timeout_s: float) -> None:
-        self._url, self._timeout_s = url, timeout_s
-        try:
-            if url.count("@") != urlsplit(url).netloc.count("@"):
-                raise ValueError("the password was cut short at a / or #")
-            self._node = Redis.from_url(url, **self._options(socket_timeout=None))
-            pool = self._node.connection_pool
-            pool.connection_class = type("Connection", (_PacksAtOnce, pool.connection_class), {})
-            # Checks the URL's options, without connecting.
-            pool.make_connection()  # type: ignore[no-untyped-call]
-        except (ValueError, TypeError):  # its message may quote part of the password
-            raise StoreSetupError(
-                "--redis-url should look like redis://:password@host:6379/0 (or rediss://, "
-                "unix://), with special characters in the password percent-encoded"
-            ) from None
-        address = pool.connection_kwargs
-        self.location = (
-            address.get("path") or f"redis {address.get('host')}:{address.get('port', 6379)}"
-        )
-        self._client: Redis | RedisCluster = self._node
-        self._identified = False
-        self._shas = {s: self._node.register_script(s).sha for s in (_COMMIT, _IDS, _SWEEP, _PROBE)}
+    repairs = 0
+
+    def __init__(self, url: str, timeout_s: float, max_events: int) -> None:
+        self._client, self._timeout_s = RedisClient(url, timeout_s), timeout_s
+        self.location = self._client.location
+        self.events = RedisEvents(self._client, max_events)
         self._swept_to: dict[str, list[bytes]] = {}
 
-    @staticmethod
-    def _options(socket_timeout: float | None) -> dict[str, Any]:
-        # A repeated commit is harmless: its token no longer matches.
-        return {
-            "protocol": 2,
-            "retry": Retry(NoBackoff(), 1),
-            "socket_timeout": socket_timeout,
-            "socket_connect_timeout": 1,
-        }
+    async def commit(self, space: Space, writes: Writes) -> dict[int, bytes]:
+        keys = record_keys(space.name, writes.keys)
+        follow_ups = list(_follow_ups(space, writes, keys))
+        if not self._client.sharded:
+            sent = self._send(keys, writes.tokens, writes.records, follow_ups)
+            return dict(await bounded(sent, self._timeout_s))
 
-    async def commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
-        return await self._bounded(self._commit(space, writes, ttl_s), self._timeout_s)
+        async def send_group(rows: Sequence[int]) -> list[tuple[int, bytes]]:
+            places = {row: place for place, row in enumerate(rows)}
+            own = [(places[it[0]], *it[1:]) for it in follow_ups if it[0] in places]
+            sent, tokens, records = (
+                take(column, list(rows)) for column in (keys, writes.tokens, writes.records)
+            )
+            return [(rows[at], it) for at, it in await self._send(sent, tokens, records, own)]
 
-    async def _commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
-        ids, tokens, records = zip(*writes, strict=True)
-        ttl_ms = max(1, round(ttl_s * 1000))
+        groups = map(send_group, self._client.groups(keys))
+        return dict(chain(*await bounded(together(groups), self._timeout_s)))
 
-        def send(keys: Sequence[bytes], *values: Sequence[bytes]) -> Awaitable[Any]:
-            return self._script(_COMMIT, keys, ttl_ms, *chain(*values))
+    async def _send(
+        self, keys: list[bytes], tokens: list[bytes], records: list[bytes], then: list[_FollowUp]
+    ) -> list[tuple[int, bytes]]:
+        args: list[Argument] = [len(keys), b"".join(tokens), *records]
+        args += [part for row, _, *command in then for part in (row, *command)]
+        declared = keys + [follow_up[1] for follow_up in then]
+        conflicts: list[tuple[int, bytes]] = await self._client.run(_COMMIT, declared, args)
+        return conflicts
 
-        replies = await self._by_node(send, record_keys(space, ids), tokens, records)
-        return {group[i]: record for group, conflicts in replies for i, record in conflicts}
+    async def _ids(self, sets: list[bytes], after: list[bytes], limit: int) -> list[list[bytes]]:
+        items = [
+            (key, "ZRANGEBYLEX", b"(" + last, "+", "LIMIT", 0, limit)
+            for key, last in zip(sets, after, strict=True)
+        ]
+        return await self._client.each(COMMAND, items)
 
-    async def _by_node(
-        self, send: Callable[..., Awaitable[T]], keys: Sequence[bytes], *values: Sequence[bytes]
-    ) -> list[tuple[Sequence[int], T]]:
-        """Send keys and their values, on a cluster tag by tag. A reply comes with its positions."""
-        if self._client is self._node:
-            return [(range(len(keys)), await send(keys, *values))]
-        by_tag = defaultdict(list)
-        for position, key in enumerate(keys):
-            by_tag[key.partition(b"}")[0]].append(position)
-        replies = await _all(
-            send(*([column[i] for i in group] for column in (keys, *values)))
-            for group in by_tag.values()
-        )
-        return list(zip(by_tag.values(), replies, strict=True))
-
-    async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
+    async def page(
+        self, space: Space, after: str, limit: int, mark: str = ""
+    ) -> list[tuple[str, bytes]]:
         # Each tag holds about its share of a page. If one may hold more, ask them all for more.
         for quota in (2 * limit // TAGS + 8, limit):
-            by_tag = await self._by_index(_IDS, space, [after.encode()] * TAGS, quota)
+            by_tag = await self._ids(_set_keys(space.name, mark), [after.encode()] * TAGS, quota)
             ids = sorted(chain(*by_tag))[:limit]
             if all(
                 len(got) < quota or (len(ids) == limit and got[-1] >= ids[-1]) for got in by_tag
             ):
                 break
         keys = [key.decode() for key in ids]
-        if not keys:
-            return []
-        records = await self._each(self._client.mget, record_keys(space, keys))
+        records = await self._client.each(_READ, list(zip(record_keys(space.name, keys))))
         return [(key, record or b"") for key, record in zip(keys, records, strict=True)]
 
-    async def sweep(self, space: str) -> int:
-        after = self._swept_to.get(space, [b""] * TAGS)
-        replies = await self._by_index(_SWEEP, space, after, SWEEP_KEYS // TAGS)
-        self._swept_to[space] = [last for last, _ in replies]
-        return sum(count for _, count in replies)
+    async def _sizes(self, space: Space, *names: str) -> list[list[int]]:
+        """Of each named set, tag by tag."""
+        items = [(key, "ZCARD") for name in names for key in _set_keys(space.name, name)]
+        sizes = await self._client.each(COMMAND, items)
+        return [sizes[start : start + TAGS] for start in range(0, len(sizes), TAGS)]
 
-    async def _by_index(self, script: str, space: str, after: list[bytes], limit: int) -> list[Any]:
-        indexes = [index_key(space, tag).encode() for tag in range(TAGS)]
-        return await self._each(
-            lambda keys, ids: self._script(script, keys, *ids, limit), indexes, after
+    async def count(self, space: Space) -> Counts:
+        streams, *marked = map(sum, await self._sizes(space, "", *space.marks))
+        return Counts(streams, dict(zip(space.marks, marked, strict=True)))
+
+    async def claim_due(self, space: Space, now: float, limit: int) -> list[str]:
+        share = math.ceil(limit / TAGS)
+        items = [(key, now, now + CLAIM_S, share) for key in _set_keys(space.name, "due")]
+        return [key.decode() for key in chain(*await self._client.each(_CLAIM, items))]
+
+    async def expire(self, space: Space, now: float) -> None:
+        share, after = SWEEP_KEYS // TAGS, self._swept_to.get(space.name, [b""] * TAGS)
+        by_tag = await self._ids(_set_keys(space.name), after, share)
+        self._swept_to[space.name] = [ids[-1] if len(ids) == share else b"" for ids in by_tag]
+        ids = [key.decode() for key in chain(*by_tag)]
+        kept = await self._client.each(_EXPIRE, [(it, now) for it in record_keys(space.name, ids)])
+        if gone := [key for key, exists in zip(ids, kept, strict=True) if not exists]:
+            rows = range(len(gone))
+            writes = Writes(gone, [NO_TOKEN] * len(gone), [b""] * len(gone))
+            writes.live, writes.marks = dict.fromkeys(rows, False), dict.fromkeys(rows, "")
+            writes.due_at = dict.fromkeys(rows, math.inf)
+            await self.commit(space, writes)
+        expired = "ZREMRANGEBYSCORE", "-inf", now - space.ttl_s
+        await self._client.each(
+            COMMAND, [(key, *expired) for key in _set_keys(space.name, "deleted")]
         )
 
-    async def _each(self, send: Callable[..., Awaitable[Any]], *columns: list[bytes]) -> list[Any]:
-        """As `_by_node`, where a reply has an item for each key: the items, in the keys' order."""
-        replies = await self._bounded(self._by_node(send, *columns), _PROBE_TIMEOUT_S)
-        items = {i: item for reply in replies for i, item in zip(*reply, strict=True)}
-        return [items[position] for position in range(len(items))]
+    async def limit_tombstones(self, space: Space, most: int) -> None:
+        [sizes] = await self._sizes(space, "deleted")
+        if sum(sizes) <= most:
+            return
+        sets, share = _set_keys(space.name, "deleted"), math.ceil(most / TAGS)
+        over = [tag for tag in range(TAGS) if sizes[tag] > share]
+        items = [(sets[t], "ZRANGE", 0, min(sizes[t] - share, SWEEP_KEYS) - 1) for t in over]
+        oldest = zip(over, await self._client.each(COMMAND, items), strict=True)
+        prefixes = _prefixes(space.name)
+        await self._client.each(
+            _DROP_TOMBSTONE, [(prefixes[t] + key, sets[t], key) for t, ids in oldest for key in ids]
+        )
 
     async def probe(self) -> None:
-        await self._bounded(self._probe(), _PROBE_TIMEOUT_S)
-
-    async def _probe(self) -> None:
-        await self._node.connection_pool.disconnect()  # after a failover the name may have moved
-        if not self._identified:
-            try:
-                clustered = (await self._node.info("cluster")).get("cluster_enabled")
-            except AuthenticationError as error:
-                raise StoreSetupError(f"{self.location} refused the user or password") from error
-            if clustered:
-                # Its own timeouts make the client look for a failed master's successor.
-                options = self._options(socket_timeout=max(self._timeout_s, 0.5))
-                self._client = RedisCluster.from_url(self._url, **options)
-            self._identified = True
-        await _all(self._script(_PROBE, [index_key("probe", tag)]) for tag in range(TAGS))
+        await self._client.probe()
 
     async def close(self) -> None:
-        await self._client.aclose()
-        await self._node.aclose()
-
-    async def _script(
-        self, script: str, keys: Sequence[bytes | str], *args: bytes | str | int
-    ) -> Any:
-        try:
-            return await self._client.evalsha(self._shas[script], len(keys), *keys, *args)
-        except NoScriptError:  # scripts vanish on a restart; EVAL loads this one where it is needed
-            return await self._client.eval(script, len(keys), *keys, *args)
-
-    @staticmethod
-    async def _bounded(call: Awaitable[T], timeout_s: float) -> T:
-        """Time out in several ticks, so that one stall of our own loop is not blamed on Redis."""
-        loop = asyncio.get_running_loop()
-
-        timer: asyncio.TimerHandle
-
-        def tick(left: int) -> None:
-            nonlocal timer
-            if left:
-                timer = loop.call_later(timeout_s / _TIMEOUT_TICKS, tick, left - 1)
-            else:
-                deadline.reschedule(loop.time())
-
-        tick(_TIMEOUT_TICKS)
-        try:
-            async with asyncio.timeout(None) as deadline:
-                return await call
-        except (RedisError, RedisClusterException, OSError) as error:
-            raise StoreAwayError(str(error) or f"no answer within {timeout_s} s") from error
-        finally:
-            timer.cancel()
-
-
-async def _all(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Run calls together, and let every one end before a failure is raised."""
-    results = []
-    for result in await asyncio.gather(*calls, return_exceptions=True):
-        if isinstance(result, BaseException):
-            raise result
-        results.append(result)
-    return results
+        await self._client.close()

@@ -1,159 +1,185 @@
-"""Gathers the operations that are waiting into rounds: one per key, of bounded cost."""
+"""Gathers the batches that are waiting into rounds: one row per key, of bounded cost."""
 
 import asyncio
 import itertools
-from collections import deque
+from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from service.errors import ApiError, overloaded
+from service.state.batches import Outcome, join, take
 
 Operation = TypeVar("Operation")
 Result = TypeVar("Result")
 
-ROUND_COST = 256  # small enough that most of a round's data stays in a core's cache
-QUEUED_ROUNDS = 32
-_QUEUE_COST = QUEUED_ROUNDS * ROUND_COST
+# Does a round: its keys, and its batch of requests.
+Run = Callable[[list[str], Any], Awaitable[Outcome[Any]]]
+
+QUEUE_COST = 8192
+TURN_COST = 256  # the most of the queue that one job takes up
 _COSTLY = 64
 _OVERLAP_COST = 64  # less than this is not worth a round of its own while another is under way
-_LONG_JOB_COST = 128 * ROUND_COST  # only binned or packed input can ask for this much
+_LONG_JOB_COST = 32_768  # only binned or packed input can ask for this much
 _LONG_JOBS = 2
 
 
-class _Job(Struct, Generic[Operation]):
-    keys: Sequence[str]
-    operations: Sequence[Operation]
-    costs: Sequence[int]
-    waiting: Sequence[int]
-    waiting_cost: int
-    turn_cost: int  # its place in the queue
-    long: bool
-    results: list[Any]
-    done: asyncio.Future[list[Any]]
+class _Job(Struct):
+    run: Run
+    keys: list[str]
+    requests: Any
+    cost_before: Sequence[int]  # each row, and the end
+    places: list[int] | None  # where each of the caller's rows is, if they were moved
+    done: asyncio.Future[Outcome[Any]]
+    next_row: int = 0
+    outcomes: list[Outcome[Any]] = []
+
+    @property
+    def waiting_cost(self) -> int:
+        return self.cost_before[-1] - self.cost_before[self.next_row]
 
 
-class _Round(Struct, Generic[Operation]):
-    keys: list[str] = []
-    operations: list[Operation] = []
-    jobs: list[tuple[_Job[Operation], list[int]]] = []  # each with the indexes taken from it
+def _repeats_last(keys: list[str]) -> list[int]:
+    """Rows in an order that has every key's first, then every key's second, and so on."""
+    counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
+    repeats = [next(counters[key]) for key in keys]
+    return sorted(range(len(keys)), key=repeats.__getitem__)
 
 
-class Rounds(Generic[Operation, Result]):
+class Rounds:
     """Runs a round as soon as there is work; no timer waits for one to fill.
 
     While `may_overlap` says so, a second round is computed as the first waits for the store.
     They never share a key. A job that does not fit goes to the back of the queue with what is
-    left of it, so a long one delays the others by a round at a time. A job's operations on one
-    key keep their order.
+    left of it, so a long one delays the others by a round at a time. A job's rows for one key
+    keep their order.
     """
 
-    def __init__(
-        self,
-        run: Callable[[list[str], list[Operation]], Awaitable[list[Result]]],
-        may_overlap: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self._run, self._may_overlap = run, may_overlap
-        self._queue: deque[_Job[Operation]] = deque()
+    def __init__(self, round_cost: int, may_overlap: Callable[[], bool] = lambda: False) -> None:
+        self._round_cost, self._may_overlap = round_cost, may_overlap
+        self._queue: deque[_Job] = deque()
         self._admitted_cost = self._waiting_cost = self._long_jobs = 0
         self._busy_keys: set[str] = set()
         self._workers: set[asyncio.Task[None] | None] = set()
 
     def submit(
-        self, keys: Sequence[str], operations: Sequence[Operation], costs: Sequence[int]
-    ) -> asyncio.Future[list[Result]]:
-        """The operations' results, in order. Raises `overloaded` before any has begun."""
-        workers = len(self._workers)
+        self, run: Run, keys: list[str], requests: Any = None, costs: Sequence[int] | None = None
+    ) -> asyncio.Future[Outcome[Any]]:
+        """Jobs with the same `run` may share a round. Raises `overloaded` before any has begun."""
+        workers, count = len(self._workers), len(keys)
         if not workers:  # asking for the loop is a system call
             self._loop = asyncio.get_running_loop()
-        done: asyncio.Future[list[Result]] = self._loop.create_future()
-        cost, count = sum(costs), len(keys)
+        done: asyncio.Future[Outcome[Any]] = self._loop.create_future()
         if not count:
-            done.set_result([])
+            done.set_result(Outcome([], {}, []))
             return done
-        turn_cost, long = cost if cost < ROUND_COST else ROUND_COST, cost > _LONG_JOB_COST
-        # Costly jobs may fill only half the queue, so that they never shut out ordinary ones.
-        room = _QUEUE_COST if cost < _COSTLY else _QUEUE_COST // 2
-        if self._admitted_cost + turn_cost > room or self._long_jobs + long > _LONG_JOBS:
-            raise overloaded()
-        results = [None] * count
-        self._queue.append(
-            _Job(keys, operations, costs, range(count), cost, turn_cost, long, results, done)
-        )
+        cost = count if costs is None else sum(costs)
+        self._admit(cost)
+        places = None
+        if count > 1 and len(set(keys)) < count:
+            order = _repeats_last(keys)
+            keys, requests, costs = take(keys, order), take(requests, order), take(costs, order)
+            places = sorted(range(count), key=order.__getitem__)
+        before = range(count + 1) if costs is None else [0, *itertools.accumulate(costs)]
+        self._queue.append(_Job(run, keys, requests, before, places, done))
         self._waiting_cost += cost
-        self._admitted_cost += turn_cost
-        self._long_jobs += long
         if not workers or (workers == 1 and self._overlaps()):
             self._workers.add(self._loop.create_task(self._work()))
         return done
+
+    def _admit(self, cost: int) -> None:
+        admitted_cost = self._admitted_cost + min(cost, TURN_COST)
+        long_jobs = self._long_jobs + (cost > _LONG_JOB_COST)
+        # Costly jobs may fill only half the queue, so that they never shut out ordinary ones.
+        room = QUEUE_COST if cost < _COSTLY else QUEUE_COST // 2
+        if admitted_cost > room or long_jobs > _LONG_JOBS:
+            raise overloaded()
+        self._admitted_cost, self._long_jobs = admitted_cost, long_jobs
+
+    def _release(self, job: _Job) -> bool:
+        """Give up the job's place. False if nobody waits for it any more."""
+        cost = job.cost_before[-1]
+        self._admitted_cost -= min(cost, TURN_COST)
+        self._long_jobs -= cost > _LONG_JOB_COST
+        self._waiting_cost -= job.waiting_cost
+        return not job.done.cancelled()
 
     def _overlaps(self) -> bool:
         return self._waiting_cost >= _OVERLAP_COST and self._may_overlap()
 
     async def _work(self) -> None:
-        while await self._run_round():  # noqa: ASYNC110
-            await asyncio.sleep(0)  # send the answers, and let new requests in
+        while shares := self._take():
+            await self._run_round(shares)
+            if self._queue:
+                await asyncio.sleep(0)  # send the answers, and let new requests in
         self._workers.discard(asyncio.current_task())
 
-    async def _run_round(self) -> bool:
-        """False if there was nothing to run."""
-        taken = self._take()
-        if not taken.keys:
-            return False
+    async def _run_round(self, shares: list[tuple[_Job, list[str]]]) -> None:
+        keys = join([own for _, own in shares])
         try:
-            results = iter(await self._run(taken.keys, taken.operations))
+            requests = join([_last_taken(job, len(own)) for job, own in shares])
+            outcome = await shares[0][0].run(keys, requests)
+            start = 0
+            for job, own in shares:
+                rows = slice(start, start := start + len(own))
+                job.outcomes.append(outcome if len(shares) == 1 else outcome.take(rows))
+                if job.next_row == len(job.keys) and (job.places or len(job.outcomes) > 1):
+                    whole = join(job.outcomes)
+                    job.outcomes = [whole.take(job.places) if job.places else whole]
         except Exception as error:  # a bug must not leave requests hanging
-            for job, _ in taken.jobs:
-                self._waiting_cost -= job.waiting_cost
+            for job, _ in shares:
                 if self._release(job):
                     job.done.set_exception(error)
-            return True
+            return
         finally:
-            self._busy_keys.difference_update(taken.keys)
-        for job, indexes in taken.jobs:
-            for index in indexes:
-                job.results[index] = next(results)
-            if job.waiting:
+            self._busy_keys.difference_update(keys)
+        for job, _ in shares:
+            if job.next_row < len(job.keys):
                 self._queue.append(job)
             elif self._release(job):
-                job.done.set_result(job.results)
-        return True
+                job.done.set_result(job.outcomes[0])
 
-    def _release(self, job: _Job[Operation]) -> bool:
-        """Give up the job's place. False if nobody waits for it any more."""
-        self._admitted_cost -= job.turn_cost
-        self._long_jobs -= job.long
-        return not job.done.cancelled()
-
-    def _take(self) -> _Round[Operation]:
-        taken: _Round[Operation] = _Round()
-        queue, busy, room, blocked = self._queue, self._busy_keys, ROUND_COST, []
-        if busy and not self._overlaps():
-            return taken
-        # A job is split only if it is the first of its round.
-        while queue and (queue[0].waiting_cost <= room or not taken.keys):
+    def _take(self) -> list[tuple[_Job, list[str]]]:
+        """The next round's jobs, each with its keys in it."""
+        shares: list[tuple[_Job, list[str]]] = []
+        queue, room, passed_over = self._queue, self._round_cost, []
+        if self._busy_keys and not self._overlaps():
+            return shares
+        # A job is cut to fit only if it is the first of its round.
+        while queue and (not shares or queue[0].waiting_cost <= room):
             job = queue.popleft()
-            keys, costs, indexes, left, had_room = job.keys, job.costs, [], [], room
-            for index in job.waiting:
-                key = keys[index]
-                if room <= 0 or key in busy:
-                    left.append(index)
-                else:
-                    busy.add(key)
-                    indexes.append(index)
-                    taken.keys.append(key)
-                    taken.operations.append(job.operations[index])
-                    room -= costs[index]
-            job.waiting = left
-            job.waiting_cost -= had_room - room
-            if indexes:
-                taken.jobs.append((job, indexes))
-            else:
-                blocked.append(job)
-        queue.extendleft(reversed(blocked))
-        self._waiting_cost -= ROUND_COST - room
-        return taken
+            start, before = job.next_row, job.cost_before
+            if (shares and job.run != shares[0][0].run) or job.keys[start] in self._busy_keys:
+                passed_over.append(job)
+                continue
+            end = bisect_left(before, before[start] + room, start + 1)
+            own = self._reserve(job.keys[start:end], repeats=job.places is not None)
+            job.next_row += len(own)
+            room -= before[job.next_row] - before[start]
+            shares.append((job, own))
+        queue.extendleft(reversed(passed_over))
+        self._waiting_cost -= self._round_cost - room
+        return shares
+
+    def _reserve(self, keys: list[str], repeats: bool) -> list[str]:
+        """The keys up to the first that is busy."""
+        busy = self._busy_keys
+        if not repeats and busy.isdisjoint(keys):
+            busy.update(keys)
+            return keys
+        for count, key in enumerate(keys):
+            if key in busy:
+                return keys[:count]
+            busy.add(key)
+        return keys
+
+
+def _last_taken(job: _Job, count: int) -> Any:
+    if count == len(job.keys):
+        return job.requests
+    return take(job.requests, slice(job.next_row - count, job.next_row))
 
 
 class Batcher(Generic[Operation, Result]):
@@ -162,14 +188,17 @@ class Batcher(Generic[Operation, Result]):
     def __init__(
         self, run: Callable[[list[Operation]], Awaitable[list[Result | ApiError]]]
     ) -> None:
-        self._rounds: Rounds[Operation, Result | ApiError] = Rounds(
-            lambda _keys, operations: run(operations)
-        )
+        async def run_round(_: list[str], operations: list[Operation]) -> Outcome[Any]:
+            return Outcome(await run(operations), {}, [])
+
+        self._run_round = run_round
+        self._rounds = Rounds(TURN_COST)
         self._tickets = map(str, itertools.count())
 
     async def join(self, operation: Operation, cost: int) -> Result:
         """Its result; a refusal is raised."""
-        [result] = await self._rounds.submit([next(self._tickets)], [operation], [cost])
+        job = self._rounds.submit(self._run_round, [next(self._tickets)], [operation], [cost])
+        result: Result | ApiError = (await job).answers[0]
         if isinstance(result, ApiError):
             raise result
         return result

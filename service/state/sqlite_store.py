@@ -1,94 +1,170 @@
-"""The default store: one SQLite file in WAL mode.
+"""The default store: records and the event log in one SQLite file."""
 
-Calls run on the event loop: a commit is an append to the log, cheaper than a thread switch.
-"""
-
-import os
-import sqlite3
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
 from pathlib import Path
+from sqlite3 import Connection
 
-from service.state.envelope import HEADER_BYTES, TOKEN_BYTES
-from service.state.store import SWEEP_KEYS, StoreAwayError, StoreSetupError, Write
+from service.state import clock
+from service.state.envelope import HEADER_BYTES, TOKEN_BYTES, token_of
+from service.state.sqlite_file import SqliteFile
+from service.state.store import (
+    CLAIM_S,
+    SWEEP_KEYS,
+    Counts,
+    EventQuery,
+    Space,
+    StoredEvent,
+    Writes,
+)
 
-_SCHEMA = """
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-PRAGMA journal_size_limit = 16777216;
-CREATE TABLE IF NOT EXISTS records (
-    space TEXT NOT NULL, key TEXT NOT NULL, live INTEGER NOT NULL, expires_at REAL NOT NULL,
-    record BLOB NOT NULL, UNIQUE (space, key)
-);
-CREATE INDEX IF NOT EXISTS live_keys ON records (space, key) WHERE live;
-CREATE TABLE IF NOT EXISTS probe (id INTEGER PRIMARY KEY, noise BLOB);
-"""
-_READ = "SELECT CAST(record AS BLOB) FROM records WHERE space = ? AND key = ?"
+_KEY = "space = ? AND key = ?"
+_READ = f"SELECT CAST(record AS BLOB) FROM records WHERE {_KEY}"
 # The usual write, which leaves the indexes untouched.
 _REWRITE = f"""UPDATE records SET expires_at = ?, record = ?
-    WHERE space = ? AND key = ? AND live = ? AND substr(record, 1, {TOKEN_BYTES}) = ?"""
-_REPLACE = "REPLACE INTO records (expires_at, record, space, key, live) VALUES (?, ?, ?, ?, ?)"
+    WHERE {_KEY} AND live = ? AND substr(record, 1, {TOKEN_BYTES}) = ?"""
+_INSERT = "INSERT INTO records (expires_at, record, space, key, live) VALUES (?, ?, ?, ?, ?)"
 _PAGE = """SELECT key, CAST(record AS BLOB) FROM records
     WHERE space = ? AND key > ? AND live ORDER BY key LIMIT ?"""
+_MARKED_PAGE = """SELECT marks.key, CAST(record AS BLOB)
+    FROM marks INDEXED BY by_mark CROSS JOIN records USING (space, key)
+    WHERE marks.space = ? AND marks.key > ? AND mark = ? ORDER BY marks.key LIMIT ?"""
+_DUE = "SELECT key FROM deadlines WHERE space = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
+_SET_DUE = "REPLACE INTO deadlines VALUES (?, ?, ?)"
 _EXPIRIES = "SELECT key, expires_at FROM records WHERE space = ? AND key > ? ORDER BY key LIMIT ?"
+_DROP_TOMBSTONES = """DELETE FROM records WHERE rowid IN
+    (SELECT rowid FROM records WHERE space = ? AND NOT live ORDER BY expires_at LIMIT ?)"""
+_APPEND = """INSERT INTO events SELECT max(?, ifnull(max(id), 0) + 1), ?, ?, ?, ? FROM events
+    WHERE true ON CONFLICT DO NOTHING"""
+_DROP_EVENTS = """DELETE FROM events WHERE id IN
+    (SELECT id FROM events WHERE id <= ? ORDER BY id LIMIT ?)"""
+
+
+def _counted(db: Connection, space: str) -> dict[int | str, int]:
+    """By mark; and under 1 the states, under 0 the tombstones."""
+    return dict(db.execute("SELECT name, n FROM counts WHERE space = ?", [space]))
+
+
+class SqliteEvents:
+    def __init__(self, file: SqliteFile, max_events: int) -> None:
+        self._file, self._max_events = file, max_events
+
+    def append(self, db: Connection, events: list[StoredEvent]) -> None:
+        now_us = round(clock.now() * 1e6)
+        db.executemany(_APPEND, [(now_us, *event) for event in events])
+        if (excess := _counted(db, "")[""] - self._max_events) > 0:
+            db.execute(_DROP_EVENTS, (math.inf, excess))
+
+    async def last_id(self) -> int:
+        last = "SELECT ifnull(max(id), 0) FROM events"
+        return await self._file.run(lambda db: int(db.execute(last).fetchone()[0]), writes=False)
+
+    async def find(self, query: EventQuery) -> list[tuple[int, StoredEvent]]:
+        label = "subject = :subject" if query.subject else "type = :type" if query.type else "true"
+        select = f"""SELECT * FROM events WHERE {label} AND id > :after AND id <= :until
+            ORDER BY id {"DESC" if query.newest_first else ""} LIMIT :limit"""
+        rows = await self._file.run(
+            lambda db: db.execute(select, query._asdict()).fetchall(), writes=False
+        )
+        return [(row[0], StoredEvent(*row[1:])) for row in rows]
+
+    async def forget(self, until: int) -> None:
+        await self._file.run(lambda db: db.execute(_DROP_EVENTS, (until, SWEEP_KEYS)))
 
 
 class SqliteStore:
-    def __init__(self, folder: Path, timeout_s: float) -> None:
-        self.location = str(folder / "state.sqlite3")
+    def __init__(self, folder: Path, timeout_s: float, max_events: int) -> None:
+        self._file = SqliteFile(folder, timeout_s)
+        self.location = str(self._file.path)
+        self.events = SqliteEvents(self._file, max_events)
         self._swept_to: dict[str, str] = {}
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._db = sqlite3.connect(self.location, isolation_level=None)
-            self._db.executescript(_SCHEMA)
-        except (OSError, sqlite3.Error) as error:
-            raise StoreSetupError(f"cannot open {self.location} (--state-dir): {error}") from error
-        self._db.execute(f"PRAGMA busy_timeout = {round(timeout_s * 1000)}")
 
-    @contextmanager
-    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
-        try:
-            with self._db as db:
-                db.execute(f"BEGIN {mode}")
-                yield db
-        except sqlite3.Error as error:
-            raise StoreAwayError(str(error)) from error
+    @property
+    def repairs(self) -> int:
+        return self._file.repairs
 
-    async def commit(self, space: str, writes: Sequence[Write], ttl_s: float) -> dict[int, bytes]:
+    async def commit(self, space: Space, writes: Writes) -> dict[int, bytes]:
+        def work(db: Connection) -> dict[int, bytes]:
+            conflicts = self._write_records(db, space, writes)
+            for row, due_at in writes.due_at.items():
+                if row not in conflicts and due_at < math.inf:
+                    db.execute(_SET_DUE, (space.name, writes.keys[row], due_at))
+                elif row not in conflicts:
+                    db.execute(
+                        f"DELETE FROM deadlines WHERE {_KEY}", (space.name, writes.keys[row])
+                    )
+            for row, mark in writes.marks.items():
+                if row not in conflicts:
+                    key = space.name, writes.keys[row]
+                    db.execute(f"DELETE FROM marks WHERE {_KEY}", key)
+                    if mark:
+                        db.execute("INSERT INTO marks VALUES (?, ?, ?)", (*key, mark))
+            if events := [event for row, event in writes.events if row not in conflicts]:
+                self.events.append(db, events)
+            return conflicts
+
+        changes = any(writes.records) or bool(writes.due_at or writes.marks)
+        return await self._file.run(work, changes)
+
+    @staticmethod
+    def _write_records(db: Connection, space: Space, writes: Writes) -> dict[int, bytes]:
         conflicts = {}
-        expires_at = time.time() + ttl_s
-        with self._transaction() as db:
-            for position, (key, expected, record) in enumerate(writes):
-                row = expires_at, record, space, key, len(record) > HEADER_BYTES
-                if record and expected and db.execute(_REWRITE, (*row, expected)).rowcount:
-                    continue
-                [current] = db.execute(_READ, (space, key)).fetchone() or [b""]
-                if current[:TOKEN_BYTES] != expected:
-                    conflicts[position] = current
-                elif record:
-                    db.execute(_REPLACE, row)
+        expires_at = clock.now() + space.ttl_s
+        rows = zip(writes.keys, writes.tokens, writes.records, strict=True)
+        for row, (key, token, record) in enumerate(rows):
+            values = expires_at, record, space.name, key, len(record) > HEADER_BYTES
+            if record and db.execute(_REWRITE, (*values, token)).rowcount:
+                continue
+            [current] = db.execute(_READ, (space.name, key)).fetchone() or [b""]
+            if token_of(current) != token:
+                conflicts[row] = current
+            elif record:
+                db.execute(f"DELETE FROM records WHERE {_KEY}", (space.name, key))
+                db.execute(_INSERT, values)
         return conflicts
 
-    async def page(self, space: str, after: str, limit: int) -> list[tuple[str, bytes]]:
-        with self._transaction("DEFERRED") as db:
-            return db.execute(_PAGE, (space, after, limit)).fetchall()
+    async def page(
+        self, space: Space, after: str, limit: int, mark: str = ""
+    ) -> list[tuple[str, bytes]]:
+        select, values = (_MARKED_PAGE, (mark, limit)) if mark else (_PAGE, (limit,))
+        return await self._file.run(
+            lambda db: db.execute(select, (space.name, after, *values)).fetchall(), writes=False
+        )
 
-    async def sweep(self, space: str) -> int:
-        now = time.time()
-        with self._transaction() as db:
-            rows = db.execute(
-                _EXPIRIES, (space, self._swept_to.get(space, ""), SWEEP_KEYS)
-            ).fetchall()
-            self._swept_to[space] = rows[-1][0] if len(rows) == SWEEP_KEYS else ""
-            expired = [(space, key) for key, expires_at in rows if expires_at < now]
-            db.executemany("DELETE FROM records WHERE space = ? AND key = ?", expired)
-            count = db.execute("SELECT count(*) FROM records WHERE space = ? AND live", (space,))
-            return int(count.fetchone()[0])
+    async def count(self, space: Space) -> Counts:
+        counted = await self._file.run(lambda db: _counted(db, space.name), writes=False)
+        return Counts(counted.get(1, 0), {mark: counted.get(mark, 0) for mark in space.marks})
+
+    async def claim_due(self, space: Space, now: float, limit: int) -> list[str]:
+        def due(db: Connection) -> list[str]:
+            return [key for [key] in db.execute(_DUE, (space.name, now, limit))]
+
+        def claim(db: Connection) -> list[str]:
+            keys = due(db)
+            db.executemany(_SET_DUE, [(space.name, key, now + CLAIM_S) for key in keys])
+            return keys
+
+        return await self._file.run(due, writes=False) and await self._file.run(claim)
+
+    async def expire(self, space: Space, now: float) -> None:
+        def work(db: Connection) -> None:
+            after = self._swept_to.get(space.name, "")
+            rows = db.execute(_EXPIRIES, (space.name, after, SWEEP_KEYS)).fetchall()
+            expired = [(space.name, key) for key, expires_at in rows if expires_at < now]
+            for table in ("records", "deadlines", "marks"):
+                db.executemany(f"DELETE FROM {table} WHERE {_KEY}", expired)
+            self._swept_to[space.name] = rows[-1][0] if len(rows) == SWEEP_KEYS else ""
+
+        await self._file.run(work)
+
+    async def limit_tombstones(self, space: Space, most: int) -> None:
+        def work(db: Connection) -> None:
+            if (excess := _counted(db, space.name).get(0, 0) - most) > 0:
+                db.execute(_DROP_TOMBSTONES, (space.name, min(excess, 16 * SWEEP_KEYS)))
+
+        await self._file.run(work)
 
     async def probe(self) -> None:
-        with self._transaction() as db:
-            db.execute("REPLACE INTO probe VALUES (1, ?)", (os.urandom(8192),))
+        await self._file.probe()
 
     async def close(self) -> None:
-        self._db.close()
+        self._file.close()

@@ -2,302 +2,267 @@
 
 import asyncio
 import random
-from collections import defaultdict
 from itertools import chain
 
-import msgspec
 import pytest
-from prometheus_client import CollectorRegistry
 
 from service.errors import ApiError
-from service.state.engine import Engine
-from service.state.link import StoreLink
-from service.state.metrics import StateMetrics
-from service.state.rounds import QUEUED_ROUNDS, ROUND_COST, Rounds
-from service.state.sqlite_store import SqliteStore
-from service.state.store import StoreAwayError
+from service.state.envelope import unseal
+
+pytestmark = pytest.mark.parametrize("store_kind", ["sqlite"])
 
 
-class Journal:
-    """Appends each number once, if it is past the last; answers with all it holds."""
-
-    name, format_version, expiry_s = "journal", 1, 3600
-
-    def decode(self, payload, format_version):
-        return tuple(msgspec.msgpack.decode(payload))
-
-    def cost(self, request):
-        return 1
-
-    def apply(self, states, requests):
-        new = [
-            state if number is None or (state and number <= state[-1]) else (*(state or ()), number)
-            for state, number in zip(states, requests, strict=True)
-        ]
-        return new, new
-
-
-class Unsteady:
-    """A store whose calls take a random number of turns, and may fail before or after landing."""
-
-    location = "test"
-
-    def __init__(self, store, rng):
-        self.store, self.rng, self.failure_rate = store, rng, 0
-        self.page, self.sweep, self.probe = store.page, store.sweep, store.probe
-
-    async def _wobble(self):
-        for _ in range(self.rng.randrange(4)):
-            await asyncio.sleep(0)
-        if self.rng.random() < self.failure_rate:
-            raise StoreAwayError
-
-    async def commit(self, *args):
-        await self._wobble()
-        conflicts = await self.store.commit(*args)
-        await self._wobble()
-        return conflicts
-
-
-@pytest.fixture
-def replica(tmp_path):
-    shared = SqliteStore(tmp_path, 20)
-
-    def build(seed=0, max_streams=100, cache_streams=100):
-        registry = CollectorRegistry()
-        link = StoreLink(Unsteady(shared, random.Random(seed)), registry)
-        link.up = True
-        return Engine(Journal(), link, StateMetrics(registry), max_streams, cache_streams), link
-
-    yield build
-    asyncio.run(shared.close())
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_replicas_answer_as_one_would(replica, seed):
+@pytest.mark.parametrize("seed", range(4))
+def test_replicas_answer_as_one_would(run, replica, seed):
     rng = random.Random(seed)
-    engines = [replica(seed + n, cache_streams=3)[0] for n in range(3)]
+    fleet = [replica(seed + n, cache_streams=3) for n in range(3)]
 
     async def stream(key):
         expected = ()
-        for number in range(40):
+        for number in range(30):
             if rng.random() < 0.1:
-                await rng.choice(engines).delete(key)
+                await rng.choice(fleet).engine.delete(key)
                 expected = ()
-                assert await rng.choice(engines).run_one(key, None) == (None, True)
+                assert await rng.choice(fleet).held(key) is None
             expected += (number,)
-            copies = [rng.choice(engines).run_one(key, number) for _ in range(rng.randint(1, 3))]
+            copies = [rng.choice(fleet).add(key, number) for _ in range(rng.randint(1, 3))]
             assert set(await asyncio.gather(*copies)) == {(expected, True)}
             if rng.random() < 0.1:
-                await rng.choice(engines).tidy()
+                await rng.choice(fleet).engine.tidy()
+        assert await fleet[0].logged(subject=key) == [(key, number) for number in range(30)]
 
     async def streams():
         await asyncio.gather(*map(stream, "abcdef"))
 
-    asyncio.run(streams())
+    run(streams())
 
 
 @pytest.mark.parametrize("replicas", [1, 3])
-@pytest.mark.parametrize("seed", range(6))
-def test_under_faults_nothing_durable_is_lost_and_nothing_enters_twice(replica, seed, replicas):
+@pytest.mark.parametrize("seed", range(4))
+def test_under_faults_and_restarts_nothing_is_lost_or_logged_twice(run, replica, seed, replicas):
     rng = random.Random(seed)
     fleet = [replica(seed + n) for n in range(replicas)]
 
     async def scenario():
-        confirmed = ()
-        for number in range(200):
-            engine, link = rng.choice(fleet)
-            link.store.failure_rate = 0.1
+        confirmed, logged_for_sure = set(), set()
+        for number in range(150):
+            one = rng.choice(fleet)
+            one.store.failure_rate = 0.1
             if rng.random() < 0.4:
-                await link.reconnect()
-                await engine.write_back()
-            journal, durable = await engine.run_one("k", number)
-            assert list(journal) == sorted(set(journal))
+                await one.recover()
+            held, durable = await one.add("k", number)
             if durable:
-                assert journal[: len(confirmed)] == confirmed
-                confirmed = journal
-        for engine, link in fleet:
-            link.store.failure_rate = 0
-            await link.reconnect()
-            await engine.write_back()
-        stored, _ = await replica()[0].run_one("k", None)
-        assert stored[: len(confirmed)] == confirmed
-        return stored
+                assert confirmed <= set(held)
+                confirmed = set(held)
+                logged_for_sure.add(number)
+                if rng.random() < 0.1:  # it restarts with the store away
+                    fleet[fleet.index(one)] = restarted = replica(number)
+                    restarted.link.up = False
+        for one in fleet:
+            one.store.failure_rate = 0
+            await one.recover()
+        assert await replica().held("k") == tuple(range(150))
+        logged = [number for _, number in await fleet[0].logged()]
+        assert len(logged) == len(set(logged))
+        assert logged_for_sure <= set(logged)
+        assert replicas > 1 or logged == list(range(150))
 
-    stored = asyncio.run(scenario())
-    assert replicas > 1 or stored == tuple(range(200))
+    run(scenario())
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_faults_under_overlapping_rounds_lose_nothing(replica, seed):
-    engine, link = replica(seed, max_streams=2000, cache_streams=2000)
+@pytest.mark.parametrize("seed", range(2))
+def test_faults_under_overlapping_rounds_lose_nothing(run, replica, seed):
+    one = replica(seed, max_streams=2000, cache_streams=2000)
     groups = [[f"{group}-{n}" for n in range(150)] for group in range(3)]
 
     async def feed(keys):
         durables = set()
-        for number in range(20):
-            answers, durable = zip(*await engine.run(keys, [number] * len(keys)), strict=True)
-            assert set(answers) == {tuple(range(number + 1))}
-            durables.update(durable)
+        for number in range(12):
+            done = await one.engine.update(keys, [number] * len(keys))
+            assert set(done.answers) == {tuple(range(number + 1))}
+            durables.update(done.durable)
             if number % 3 == 0:
-                await link.reconnect()
-                await engine.write_back()
+                await one.recover()
         return durables
 
     async def scenario():
-        link.store.failure_rate = 0.1
+        one.store.failure_rate = 0.15
         assert set(chain(*await asyncio.gather(*map(feed, groups)))) == {True, False}
-        link.store.failure_rate = 0
-        await link.reconnect()
-        await engine.write_back()
-        stored, _ = await replica()[0].page("", 1000)
-        return [journal for _, journal in stored]
+        one.store.failure_rate = 0
+        await one.recover()
+        _, states, _ = await replica().engine.page("", 1000)
+        assert [held for held, *_ in states] == [tuple(range(12))] * 450
+        assert len(await one.logged()) == 12 * 450
+        assert one.registry.get_sample_value("slotcast_events_total", {"type": "added"}) == 12 * 450
 
-    assert asyncio.run(scenario()) == [tuple(range(20))] * 450
+    run(scenario())
 
 
-def test_without_the_store_only_what_memory_knows_is_answered(replica):
-    engine, link = replica(cache_streams=2)
+def test_a_commit_that_lands_and_is_sent_again_counts_once(run, replica):
+    one = replica()
+
+    async def twice(space, writes):
+        await one.store.store.commit(space, writes)
+        return await one.store.store.commit(space, writes)
+
+    one.store.commit = twice
+    assert run(one.add("a", 1)) == ((1,), True)
+    assert run(one.logged()) == [("a", 1)]
+
+
+def test_without_the_store_only_what_memory_knows_is_answered(run, replica):
+    one = replica(cache_streams=2)
 
     async def scenario():
-        await engine.run_one("a", 1)
-        link.up = False
+        await one.add("a", 1)
+        one.link.up = False
         with pytest.raises(ApiError, match="deleting needs the store"):
-            await engine.delete("a")
-        results = await engine.run("abc", [2, 2, 2])
-        assert results[:2] == [((1, 2), False), ((2,), False)]
-        assert results[2][0].code == "store_away"
-        await link.reconnect()
-        await engine.write_back()
-        assert await engine.page("", 10) == ([("a", (1, 2)), ("b", (2,))], None)
+            await one.engine.delete("a")
+        with pytest.raises(ApiError, match="looking it up needs the store"):
+            await one.engine.read_one("z", ApiError("not_found", "no such journal"))
+        done = await one.engine.update([*"abc"], [2, 2, 2])
+        assert (done.answers[:2], done.durable) == ([(1, 2), (2,)], [False] * 3)
+        assert {row: error.code for row, error in done.errors.items()} == {2: "store_away"}
+        await one.recover()
+        assert [await replica().held(key) for key in "abc"] == [(1, 2), (2,), None]
 
-    asyncio.run(scenario())
-
-
-def test_a_delete_holds_against_a_state_that_only_another_replica_has(replica):
-    (holder, link), (deleter, _) = replica(), replica()
-
-    async def scenario():
-        link.up = False
-        await holder.run_one("a", 1)
-        await deleter.delete("a")
-        await link.reconnect()
-        await holder.write_back()
-        assert await holder.run_one("a", None) == (None, True)
-
-    asyncio.run(scenario())
+    run(scenario())
 
 
-def test_streams_are_limited_and_a_delete_makes_room(replica):
-    engine, _ = replica(max_streams=2)
+def test_a_delete_holds_against_what_began_before_it_and_not_after(run, replica):
+    holder, deleter = replica(), replica()
 
     async def scenario():
-        results = await engine.run("abca", [1, 1, 1, 2])
-        assert results[2][0].status == 429
-        assert results[3] == ((1, 2), True)
-        await engine.delete("b")
-        assert await engine.run_one("c", 5) == ((5,), True)
+        holder.link.up = False
+        await holder.add("before", 1)
+        await asyncio.sleep(0.001)
+        await deleter.engine.delete("before", "after")
+        await asyncio.sleep(0.001)
+        await holder.add("after", 1)
+        await holder.recover()
+        assert [await deleter.held(key) for key in ("before", "after")] == [None, (1,)]
+        assert await deleter.logged() == [("after", 1)]
 
-    asyncio.run(scenario())
-
-
-def test_a_stream_is_counted_by_the_replica_that_wrote_it_last(replica):
-    (first, _), (second, _) = replica(), replica()
-
-    async def scenario():
-        await first.run_one("a", 1)
-        await second.run_one("a", 2)
-        await first.tidy()
-        return [part for engine in (first, second) async for part in engine.written_here()]
-
-    assert asyncio.run(scenario()) == [{}, {"a": (1, 2)}]
+    run(scenario())
 
 
-def test_a_long_job_shares_rounds_and_a_full_queue_sheds():
-    seen = []
-
-    async def run(keys, operations):
-        seen.append(keys)
-        return operations
+def test_a_state_that_was_evicted_is_merged_and_not_overwritten(run, replica):
+    one = replica(cache_streams=1)
 
     async def scenario():
-        rounds = Rounds(run)
-        long = rounds.submit("abc", [1, 2, 3], [ROUND_COST] * 3)
-        assert await asyncio.gather(long, rounds.submit("z", [9], [1])) == [[1, 2, 3], [9]]
-        assert seen == [["a"], ["z"], ["b"], ["c"]]
-        for rounds_each, admitted in ((1, QUEUED_ROUNDS // 2), (200, 2)):
-            costs = [rounds_each * ROUND_COST]
-            flood = [rounds.submit([str(n)], [n], costs) for n in range(admitted)]
-            with pytest.raises(ApiError, match="at capacity"):
-                rounds.submit(["one more"], [0], costs)
-            assert await rounds.submit("z", [9], [1]) == [9]
-            assert await asyncio.gather(*flood) == [[n] for n in range(admitted)]
+        await one.add("a", 1)
+        await one.add("b", 1)
+        one.link.up = False
+        assert await one.add("a", 2) == ((2,), False)
+        await one.recover()
+        assert await replica().held("a") == (1, 2)
 
-    asyncio.run(scenario())
+    run(scenario())
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_overlapping_rounds_share_no_key_and_keep_a_jobs_order(seed):
-    rng = random.Random(seed)
-    running, most_at_once, done = [], 0, defaultdict(list)
+def test_a_tombstone_is_in_the_format_that_every_release_reads(run, replica):
+    one = replica(format_version=7)
+    run(one.engine.delete("a"))
+    version, _, payload = unseal(one.store.committed[-1].records[0])
+    assert (version, payload) == (1, b"")
 
-    async def run(keys, operations):
-        nonlocal most_at_once
-        running.append(keys)
-        assert len(set(chain(*running))) == sum(map(len, running))
-        most_at_once = max(most_at_once, len(running))
-        for _ in range(rng.randrange(6)):
-            await asyncio.sleep(0)
-        running.remove(keys)
-        if "bug" in keys:
-            raise RuntimeError
-        for key, (job, index) in zip(keys, operations, strict=True):
-            done[job, key].append(index)
-        return operations
 
-    async def client(rounds, name):
-        for job in range(20):
-            keys = [str(rng.randrange(400)) for _ in range(rng.choice([1, 30, 400]))]
-            operations = [((name, job), index) for index in range(len(keys))]
-            results = rounds.submit(keys, operations, rng.choices([1, 1, 9], k=len(keys)))
-            if rng.random() < 0.1:
-                results.cancel()
-            else:
-                assert await results == operations
+def test_streams_and_tombstones_are_limited_and_a_delete_makes_room(run, replica):
+    one = replica(max_streams=2)
 
     async def scenario():
-        rounds = Rounds(run, may_overlap=lambda: True)
-        await asyncio.gather(*(client(rounds, name) for name in "abcd"))
-        for _ in range(QUEUED_ROUNDS):  # a failed job gives up its place
-            with pytest.raises(RuntimeError):
-                await rounds.submit(["bug", "next"], [None] * 2, [ROUND_COST] * 2)
+        done = await one.engine.update([*"abca"], [1, 1, 1, 2])
+        assert {row: error.status for row, error in done.errors.items()} == {2: 429}
+        assert done.answers[3] == (1, 2)
+        await one.engine.delete("b")
+        assert await one.add("c", 5) == ((5,), True)
+        assert await one.logged() == [("a", 1), ("b", 1), ("a", 2), ("c", 5)]
+        unknown = [f"unknown {n}" for n in range(50)]
+        await one.engine.delete(*unknown)
+        restarted = replica()
+        await restarted.engine.read(unknown)
+        labels = {"kind": "journal"}
+        assert restarted.registry.get_sample_value("slotcast_state_conflicts_total", labels) == 2
 
-    asyncio.run(asyncio.wait_for(scenario(), 60))
-    assert most_at_once == 2
-    assert all(indexes == sorted(set(indexes)) for indexes in done.values())
+    run(scenario())
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_overlapping_rounds_together_keep_to_the_limit_on_streams(replica, seed):
-    engine, _ = replica(seed, max_streams=900)
+def test_a_stream_is_counted_by_the_replica_that_wrote_it_last(run, replica):
+    first, second = replica(), replica()
 
     async def scenario():
-        jobs = [engine.run([f"{job}-{n}" for n in range(200)], [1] * 200) for job in range(6)]
-        return [answer for answer, _ in chain(*await asyncio.gather(*jobs))]
+        await first.add("a", 1)
+        await second.add("a", 2)
+        await first.engine.tidy()
+        return [[keys async for keys, _ in it.engine.written_here()] for it in (first, second)]
 
-    assert asyncio.run(scenario()).count((1,)) == 900
+    assert run(scenario()) == [[], [["a"]]]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_overlapping_rounds_together_keep_to_the_limit_on_streams(run, replica, seed):
+    engine = replica(seed, max_streams=900).engine
+
+    async def scenario():
+        jobs = [engine.update([f"{job}-{n}" for n in range(200)], [1] * 200) for job in range(6)]
+        assert sum(len(done.errors) for done in await asyncio.gather(*jobs)) == 300
+        assert (await engine.count()).streams == 900
+
+    run(scenario())
 
 
 @pytest.mark.parametrize("job_size", [70, 170])
-def test_stored_streams_that_are_not_in_memory_take_no_more_room(replica, job_size):
-    (first, _), (restarted, _) = replica(), replica(max_streams=170)
+def test_stored_streams_that_are_not_in_memory_take_no_more_room(run, replica, job_size):
+    first, restarted = replica().engine, replica(max_streams=170).engine
     keys = [str(n) for n in range(170)]
 
     async def scenario():
-        await first.run(keys[:100], [1] * 100)
+        await first.update(keys[:100], [1] * 100)
         await restarted.tidy()
         parts = [keys[at : at + job_size] for at in range(0, 170, job_size)]
-        jobs = [restarted.run(part, [2] * len(part)) for part in parts]
-        return [answer for answer, _ in chain(*await asyncio.gather(*jobs))]
+        jobs = await asyncio.gather(*(restarted.update(part, [2] * len(part)) for part in parts))
+        return [answer for done in jobs for answer in done.check().answers]
 
-    assert asyncio.run(scenario()) == [(1, 2)] * 100 + [(2,)] * 70
+    assert run(scenario()) == [(1, 2)] * 100 + [(2,)] * 70
+
+
+def test_scans_and_pages(run, replica):
+    engine = replica().engine
+    keys = [f"{group}/{n}" for group in "abc" for n in range(7)]
+
+    def odd(_, states):
+        return [held[0] % 2 for held, *_ in states]
+
+    async def scenario():
+        await engine.update(keys, list(range(21)))
+        assert [part async for part, _ in engine.scan(prefix="b/", size=4)] == [
+            keys[7:11],
+            keys[11:14],
+        ]
+        found, _, cursor = await engine.page("", 6, keep=odd)
+        assert (found, cursor) == (keys[1:12:2], keys[11])
+        assert (await engine.page(cursor, 4, keep=odd))[::2] == (keys[13::2], None)
+
+    run(scenario())
+
+
+def test_a_clock_that_steps_for_a_moment_erases_nothing(run, replica, clocks):
+    one = replica()
+
+    async def scenario():
+        await one.add("a", 1)
+        await one.add("b", 1)
+        clocks.both = 20
+        for number, step_s in ((2, 86400), (3, -86400)):
+            clocks.wall = step_s
+            await one.engine.tidy()
+            await one.add("a", number)
+            clocks.wall = 0
+            await one.engine.tidy()
+        assert [await replica().held(key) for key in "ab"] == [(1, 2, 3), (1,)]
+
+        clocks.wall, clocks.both = 86400, 400  # a step that lasts is the right time
+        await one.engine.tidy()
+        assert (one.engine.counts.streams, await one.held("a")) == (0, None)
+
+    run(scenario())

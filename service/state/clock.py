@@ -1,0 +1,32 @@
+"""Unix time that a brief step of the wall clock does not move."""
+
+import time
+
+_STEP_S = 1  # anything less is drift, and is followed at once
+_SETTLES_S = 300
+
+
+class SteadyClock:
+    def __init__(self) -> None:
+        self._agreed_at = time.monotonic()
+        self._offset_s = time.time() - self._agreed_at
+
+    def now(self) -> float:
+        """Runs on through a step, and takes the new time only once that has lasted."""
+        ticks = time.monotonic()
+        offset_s = time.time() - ticks
+        if abs(offset_s - self._offset_s) < _STEP_S or ticks - self._agreed_at > _SETTLES_S:
+            self._offset_s, self._agreed_at = offset_s, ticks
+        return ticks + self._offset_s
+
+
+_clock = SteadyClock()
+
+
+def now() -> float:
+    return _clock.now()
+
+
+def surely_past() -> float:
+    """What has expired by this time has expired whichever clock is right."""
+    return min(_clock.now(), time.time())

@@ -197,8 +197,8 @@ class Engine(Generic[State, Requests, Answers]):
 
     async def wake_due(self) -> None:
         """Wake the streams whose deadlines have passed."""
-        claim = partial(self._link.query, self._store.claim_due, self._space)
-        while keys := await claim(clock.surely_past(), _WOKEN_AT_ONCE):
+        claim, query = self._store.claim_due, self._link.query
+        while keys := await query(claim, self._space, clock.surely_past(), _WOKEN_AT_ONCE):
             await self._rounds.submit(self._wake_round, keys)
 
     async def follow_deadline_rule(self) -> None:

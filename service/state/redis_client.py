@@ -8,6 +8,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
+from functools import partial
 from hashlib import sha1
 from itertools import chain
 from typing import Any, TypeVar
@@ -82,7 +83,7 @@ class RedisClient:
             if url.count("@") != urlsplit(url).netloc.count("@"):
                 raise ValueError("the password was cut short at a / or #")
             pool = ConnectionPool.from_url(url, **_options(None))
-            self._new_connection = lambda: pool.connection_class(**pool.connection_kwargs)
+            self._new_connection = partial(pool.connection_class, **pool.connection_kwargs)
             self._idle: list[AbstractConnection] = [self._new_connection()]  # checks the options
         except (ValueError, TypeError):  # its message may quote part of the password
             raise StoreSetupError(

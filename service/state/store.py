@@ -77,7 +77,10 @@ class Store(Protocol):
     """Records by space and key. Any call may raise StoreAwayError."""
 
     location: str  # safe to log
-    repairs: int  # times that it was rebuilt after damage
+
+    @property
+    def repairs(self) -> int:
+        """Times that it was rebuilt after damage."""
 
     @property
     def events(self) -> EventStore: ...

@@ -5,7 +5,7 @@ holds another token than expected is worked out again from that record.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -89,6 +89,7 @@ class Committer(Generic[State]):
             self._add_deadlines(action, writes, draft, applied, now)
         try:
             found = await self._link.call(self._link.store.commit, self.space, writes)
+            deleted_at = await self._deleted_at(keys, found) if found else {}
         except StoreAwayError:
             self._keep_unsaved(action, keys, draft)
             return Outcome(applied.answers, applied.errors | draft.refusals, [False] * len(keys))
@@ -99,7 +100,9 @@ class Committer(Generic[State]):
         outcome = Outcome(applied.answers, applied.errors | draft.refusals, [True] * len(keys))
         if not conflicts:
             return outcome
-        again = self._reconcile(action, keys, draft, conflicts, outcome.errors)
+        if not action.wakes:
+            self._metrics.conflicts.inc(len(conflicts))
+        again = self._reconcile(keys, draft, conflicts, deleted_at, outcome.errors)
         if not attempts:
             outcome.errors |= dict.fromkeys(again, overloaded())
         if not (again and attempts):
@@ -258,22 +261,30 @@ class Committer(Generic[State]):
                 entry.token = token or entry.token
                 entry.expires_at = expires_at or entry.expires_at
 
+    async def _deleted_at(self, keys: list[str], rows: Iterable[int]) -> dict[str, float]:
+        """Of those that are unsaved, so that a merge brings back nothing deleted."""
+        if not (unsaved := [keys[row] for row in rows if keys[row] in self._cache.unsaved]):
+            return {}
+        times = await self._link.call(self._link.store.deleted_at, self.space, unsaved)
+        return dict(zip(unsaved, times, strict=True))
+
     def _reconcile(
         self,
-        action: Action,
         keys: list[str],
         draft: _Draft[State],
         conflicts: dict[int, bytes],
+        deleted_at: dict[str, float],
         errors: dict[int, ApiError],
     ) -> list[int]:
         """The rows to work out again."""
-        if not action.wakes:
-            self._metrics.conflicts.inc(len(conflicts))
         # A conflict may show that a stream which seemed new, and took up room, is not.
         again = {*conflicts, *draft.refusals}
         for row, record in conflicts.items():
+            key, ours = keys[row], draft.entries[row]
             try:
-                draft.entries[row] = self.records.reconcile(keys[row], draft.entries[row], record)
+                draft.entries[row] = self.records.reconcile(
+                    key, ours, record, deleted_at.get(key, 0)
+                )
             except ApiError as error:
                 errors[row] = error
                 again.remove(row)

@@ -52,11 +52,14 @@ class Records(Generic[State]):
             log.error("damaged snapshot ignored", extra=details)
             return None, 0
 
-    def reconcile(self, key: str, ours: Entry[State], record: bytes) -> Entry[State]:
+    def reconcile(
+        self, key: str, ours: Entry[State], record: bytes, deleted_at: float
+    ) -> Entry[State]:
         """The entry to go on from, when the store holds another record than `ours` expected.
 
         Memory wins over nothing, over its own past, and over a delete that came before it began.
-        Otherwise the store wins, and what was unsaved is merged into it. Raises ApiError.
+        Otherwise the store wins, and what was unsaved is merged into it unless the stream has
+        been deleted since that began. Raises ApiError.
         """
         cache, token = self._cache, envelope.token_of(record)
         events = cache.unsaved.get(key)
@@ -71,10 +74,11 @@ class Records(Generic[State]):
             cache.unsaved[key] = events or []
         else:
             entry = Entry(self.stamp(), stored, expires_at, token)
-            if events is not None and stored is not None and ours.state is not None:
+            merges = events is not None and deleted_at < ours.since
+            if merges and stored is not None and ours.state is not None:
                 entry.state = self._kind.merge(stored, ours.state)
                 # Whoever wrote the record has logged its own account up to then.
-                later = [event for event in events if event.time > written_at]
+                later = [event for event in events or () if event.time > written_at]
                 later = self._kind.events_after_merge(stored, entry.state, later)
                 if later or entry.state is not stored:
                     entry.expires_at = max(expires_at, ours.expires_at)

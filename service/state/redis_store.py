@@ -1,7 +1,7 @@
 """Records on Redis.
 
 Each hash tag of a space has sorted sets beside its records: the ids that hold a state, those
-that bear each mark, the deadlines and the tombstones.
+that bear each mark, the deadlines and the times of deletes.
 """
 
 import math
@@ -92,6 +92,10 @@ def _prefixes(space: str) -> list[bytes]:
     return [index + b":" for index in _set_keys(space)]
 
 
+def _tag(key: str) -> int:
+    return crc32(key.encode()) % TAGS
+
+
 def record_keys(space: str, keys: Iterable[str]) -> list[bytes]:
     prefixes = _prefixes(space)
     return [prefixes[crc32(key) % TAGS] + key for key in map(str.encode, keys)]
@@ -103,12 +107,10 @@ _FollowUp = tuple[int, bytes, str, Argument, Argument]  # row, key, command and 
 def _follow_ups(space: Space, writes: Writes, keys: list[bytes]) -> Iterator[_FollowUp]:
     """What the rows do besides replacing their records."""
 
-    def tag(row: int) -> int:
-        return crc32(writes.keys[row].encode()) % TAGS
-
     def place(row: int, name: str, score: float) -> _FollowUp:
         """In the named set, or with a score of inf out of it."""
-        key, member = _set_keys(space.name, name)[tag(row)], writes.keys[row]
+        member = writes.keys[row]
+        key = _set_keys(space.name, name)[_tag(member)]
         if score == math.inf:
             return row, key, "ZREM", member, ""
         return row, key, "ZADD", score, member
@@ -116,7 +118,8 @@ def _follow_ups(space: Space, writes: Writes, keys: list[bytes]) -> Iterator[_Fo
     for row, live in writes.live.items():
         yield place(row, "", 0 if live else math.inf)
         if writes.records[row]:
-            yield place(row, "deleted", math.inf if live else clock.now())
+            if not live:
+                yield place(row, "deleted", clock.now())
             yield row, keys[row], "PEXPIRE", math.ceil(space.ttl_s * 1000), ""
     for row, due_at in writes.due_at.items():
         yield place(row, "due", due_at)
@@ -124,7 +127,7 @@ def _follow_ups(space: Space, writes: Writes, keys: list[bytes]) -> Iterator[_Fo
         for mark in space.marks:
             yield place(row, mark, 0 if mark == borne else math.inf)
     for row, event in writes.events:
-        yield row, outbox_key(tag(row)), "RPUSH", pack_event(event), ""
+        yield row, outbox_key(_tag(writes.keys[row])), "RPUSH", pack_event(event), ""
 
 
 class RedisStore:
@@ -216,6 +219,11 @@ class RedisStore:
         await self._client.each(
             COMMAND, [(key, *expired) for key in _set_keys(space.name, "deleted")]
         )
+
+    async def deleted_at(self, space: Space, keys: list[str]) -> list[float]:
+        sets = _set_keys(space.name, "deleted")
+        items = [(sets[_tag(key)], "ZSCORE", key) for key in keys]
+        return [float(score or 0) for score in await self._client.each(COMMAND, items)]
 
     async def limit_tombstones(self, space: Space, most: int) -> None:
         [sizes] = await self._sizes(space, "deleted")

@@ -23,7 +23,10 @@ CREATE TABLE IF NOT EXISTS records (
     record BLOB NOT NULL, UNIQUE (space, key)
 );
 CREATE INDEX IF NOT EXISTS live_keys ON records (space, key) WHERE live;
-CREATE INDEX IF NOT EXISTS tombstones ON records (space, expires_at) WHERE NOT live;
+CREATE TABLE IF NOT EXISTS deletes (
+    space TEXT, key TEXT, deleted_at REAL NOT NULL, PRIMARY KEY (space, key)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_deleted_at ON deletes (space, deleted_at);
 CREATE TABLE IF NOT EXISTS deadlines (
     space TEXT, key TEXT, due_at REAL NOT NULL, PRIMARY KEY (space, key)
 ) WITHOUT ROWID;
@@ -38,11 +41,16 @@ CREATE TABLE IF NOT EXISTS events (
 );
 CREATE INDEX IF NOT EXISTS by_subject ON events (subject);
 CREATE INDEX IF NOT EXISTS by_type ON events (type);
-CREATE TABLE IF NOT EXISTS counts (space TEXT, name, n INTEGER, PRIMARY KEY (space, name));
+CREATE TABLE IF NOT EXISTS counts (space TEXT, name TEXT, n INTEGER, PRIMARY KEY (space, name));
 CREATE TABLE IF NOT EXISTS probe (id INTEGER PRIMARY KEY, noise BLOB);
 """
-# `counts` spares a scan. Each table's rows are counted under a space and a name.
-_COUNTED = {"records": ("{}space", "{}live"), "marks": ("{}space", "{}mark"), "events": ("''",) * 2}
+# `counts` spares a scan: each table's rows for which a condition holds, by space and name.
+_COUNTED = {
+    "records": ("{0}.space, 'streams'", "{0}.live"),
+    "deletes": ("{0}.space, 'deletes'", "true"),
+    "marks": ("{0}.space, {0}.mark", "true"),
+    "events": ("'', 'events'", "true"),
+}
 _LOCK_POLL_S = 0.001
 _OPEN_TIMEOUT_S = 30
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -50,24 +58,16 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 def _counting() -> str:
     """Count afresh, as an older release may have written since, and then keep count."""
-
-    def add(table: str, row: str, change: int) -> str:
-        group = ", ".join(_COUNTED[table]).format(row, row)
-        upsert = f"ON CONFLICT DO UPDATE SET n = n + {change}"
-        return f"INSERT INTO counts VALUES ({group}, {change}) {upsert};"
-
-    script = """
-        BEGIN IMMEDIATE; DELETE FROM counts;
-        INSERT INTO counts SELECT space, 1, count(*) FROM records WHERE live GROUP BY space;
-        INSERT INTO counts SELECT space, 0, count(*) FROM records WHERE NOT live GROUP BY space;
-        INSERT INTO counts SELECT space, mark, count(*) FROM marks GROUP BY space, mark;
-        INSERT INTO counts SELECT '', '', count(*) FROM events; COMMIT;"""
-    for table in _COUNTED:
-        for change, body in (("INSERT", add(table, "new.", 1)), ("DELETE", add(table, "old.", -1))):
-            script += (
-                f"CREATE TEMP TRIGGER {table}_{change} AFTER {change} ON {table} BEGIN {body} END;"
-            )
-    return script
+    script = "BEGIN IMMEDIATE; DELETE FROM counts;"
+    for table, (group, condition) in _COUNTED.items():
+        script += f"""INSERT INTO counts SELECT {group}, count(*) FROM {table}
+            WHERE {condition} GROUP BY 1, 2;""".format(table)
+        for change, row, step in (("INSERT", "new", 1), ("DELETE", "old", -1)):
+            script += f"""
+                CREATE TEMP TRIGGER {table}_{change} AFTER {change} ON {table} WHEN {condition}
+                BEGIN INSERT INTO counts VALUES ({group}, {step})
+                ON CONFLICT (space, name) DO UPDATE SET n = n + {step}; END;""".format(row)
+    return script + "COMMIT;"
 
 
 def _code(error: sqlite3.Error) -> int:

@@ -31,16 +31,14 @@ _MARKED_PAGE = """SELECT marks.key, CAST(record AS BLOB)
 _DUE = "SELECT key FROM deadlines WHERE space = ? AND due_at <= ? ORDER BY due_at LIMIT ?"
 _SET_DUE = "REPLACE INTO deadlines VALUES (?, ?, ?)"
 _EXPIRIES = "SELECT key, expires_at FROM records WHERE space = ? AND key > ? ORDER BY key LIMIT ?"
-_DROP_TOMBSTONES = """DELETE FROM records WHERE rowid IN
-    (SELECT rowid FROM records WHERE space = ? AND NOT live ORDER BY expires_at LIMIT ?)"""
+_OLDEST_DELETES = "SELECT space, key FROM deletes WHERE space = ? ORDER BY deleted_at LIMIT ?"
 _APPEND = """INSERT INTO events SELECT max(?, ifnull(max(id), 0) + 1), ?, ?, ?, ? FROM events
     WHERE true ON CONFLICT DO NOTHING"""
 _DROP_EVENTS = """DELETE FROM events WHERE id IN
     (SELECT id FROM events WHERE id <= ? ORDER BY id LIMIT ?)"""
 
 
-def _counted(db: Connection, space: str) -> dict[int | str, int]:
-    """By mark; and under 1 the states, under 0 the tombstones."""
+def _counted(db: Connection, space: str) -> dict[str, int]:
     return dict(db.execute("SELECT name, n FROM counts WHERE space = ?", [space]))
 
 
@@ -51,7 +49,7 @@ class SqliteEvents:
     def append(self, db: Connection, events: list[StoredEvent]) -> None:
         now_us = round(clock.now() * 1e6)
         db.executemany(_APPEND, [(now_us, *event) for event in events])
-        if (excess := _counted(db, "")[""] - self._max_events) > 0:
+        if (excess := _counted(db, "")["events"] - self._max_events) > 0:
             db.execute(_DROP_EVENTS, (math.inf, excess))
 
     async def last_id(self) -> int:
@@ -85,19 +83,17 @@ class SqliteStore:
     async def commit(self, space: Space, writes: Writes) -> dict[int, bytes]:
         def work(db: Connection) -> dict[int, bytes]:
             conflicts = self._write_records(db, space, writes)
-            for row, due_at in writes.due_at.items():
-                if row not in conflicts and due_at < math.inf:
-                    db.execute(_SET_DUE, (space.name, writes.keys[row], due_at))
-                elif row not in conflicts:
-                    db.execute(
-                        f"DELETE FROM deadlines WHERE {_KEY}", (space.name, writes.keys[row])
-                    )
-            for row, mark in writes.marks.items():
-                if row not in conflicts:
+            deletes = {row: clock.now() for row, live in writes.live.items() if not live}
+            for table, values, none in (
+                ("deadlines", writes.due_at, math.inf),
+                ("marks", writes.marks, ""),
+                ("deletes", deletes, None),
+            ):
+                for row in values.keys() - conflicts:
                     key = space.name, writes.keys[row]
-                    db.execute(f"DELETE FROM marks WHERE {_KEY}", key)
-                    if mark:
-                        db.execute("INSERT INTO marks VALUES (?, ?, ?)", (*key, mark))
+                    db.execute(f"DELETE FROM {table} WHERE {_KEY}", key)
+                    if values[row] != none:
+                        db.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", (*key, values[row]))
             if events := [event for row, event in writes.events if row not in conflicts]:
                 self.events.append(db, events)
             return conflicts
@@ -132,7 +128,9 @@ class SqliteStore:
 
     async def count(self, space: Space) -> Counts:
         counted = await self._file.run(lambda db: _counted(db, space.name), writes=False)
-        return Counts(counted.get(1, 0), {mark: counted.get(mark, 0) for mark in space.marks})
+        return Counts(
+            counted.get("streams", 0), {mark: counted.get(mark, 0) for mark in space.marks}
+        )
 
     async def claim_due(self, space: Space, now: float, limit: int) -> list[str]:
         def due(db: Connection) -> list[str]:
@@ -150,16 +148,26 @@ class SqliteStore:
             after = self._swept_to.get(space.name, "")
             rows = db.execute(_EXPIRIES, (space.name, after, SWEEP_KEYS)).fetchall()
             expired = [(space.name, key) for key, expires_at in rows if expires_at < now]
-            for table in ("records", "deadlines", "marks"):
+            for table in ("records", "deadlines", "marks", "deletes"):
                 db.executemany(f"DELETE FROM {table} WHERE {_KEY}", expired)
             self._swept_to[space.name] = rows[-1][0] if len(rows) == SWEEP_KEYS else ""
 
         await self._file.run(work)
 
+    async def deleted_at(self, space: Space, keys: list[str]) -> list[float]:
+        select = f"SELECT total(deleted_at) FROM deletes WHERE {_KEY}"
+        return await self._file.run(
+            lambda db: [db.execute(select, (space.name, key)).fetchone()[0] for key in keys],
+            writes=False,
+        )
+
     async def limit_tombstones(self, space: Space, most: int) -> None:
         def work(db: Connection) -> None:
-            if (excess := _counted(db, space.name).get(0, 0) - most) > 0:
-                db.execute(_DROP_TOMBSTONES, (space.name, min(excess, 16 * SWEEP_KEYS)))
+            excess = _counted(db, space.name).get("deletes", 0) - most
+            limit = min(max(excess, 0), 16 * SWEEP_KEYS)
+            oldest = db.execute(_OLDEST_DELETES, (space.name, limit)).fetchall()
+            db.executemany(f"DELETE FROM records WHERE {_KEY} AND NOT live", oldest)
+            db.executemany(f"DELETE FROM deletes WHERE {_KEY}", oldest)
 
         await self._file.run(work)
 

@@ -104,8 +104,11 @@ class Store(Protocol):
     async def expire(self, space: Space, now: float) -> None:
         """Look at the next SWEEP_KEYS keys, and clear away those that have expired."""
 
+    async def deleted_at(self, space: Space, keys: list[str]) -> list[float]:
+        """When each was last deleted, even if it has been written since; or 0."""
+
     async def limit_tombstones(self, space: Space, most: int) -> None:
-        """Clear away the oldest, if there are more than this."""
+        """Forget the oldest deletes, if there are more than this."""
 
     async def probe(self) -> None:
         """Connect if need be, and prove that a write succeeds."""

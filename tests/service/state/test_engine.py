@@ -134,14 +134,16 @@ def test_a_delete_holds_against_what_began_before_it_and_not_after(run, replica)
 
     async def scenario():
         holder.link.up = False
-        await holder.add("before", 1)
+        await holder.engine.update(["before", "made again"], [1, 1])
         await asyncio.sleep(0.001)
-        await deleter.engine.delete("before", "after")
+        await deleter.engine.delete("before", "after", "made again")
+        await deleter.add("made again", 2)
         await asyncio.sleep(0.001)
         await holder.add("after", 1)
         await holder.recover()
         assert [await deleter.held(key) for key in ("before", "after")] == [None, (1,)]
-        assert await deleter.logged() == [("after", 1)]
+        assert await holder.held("made again") == (2,)
+        assert await deleter.logged() == [("made again", 2), ("after", 1)]
 
     run(scenario())
 

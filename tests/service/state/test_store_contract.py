@@ -89,6 +89,7 @@ def test_sweeps_clear_expired_keys_past_live_ones(call, commit):
 def test_tombstones_are_limited_and_the_latest_stay(call, commit):
     commit(("revived", NO_TOKEN, GONE))
     commit(("revived", B, record(A)))
+    assert call("deleted_at", ["revived", "never"]) == pytest.approx([time.time(), 0], abs=60)
     keys = list(map(str, range(500)))
     commit(*((key, NO_TOKEN, GONE) for key in keys))
     commit(("latest", NO_TOKEN, GONE))

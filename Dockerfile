@@ -11,6 +11,7 @@ ENV PATH=/opt/slotcast/bin:$PATH SLOTCAST_HOST=0.0.0.0 SLOTCAST_STATE_DIR=/var/l
 USER 10001
 VOLUME /var/lib/slotcast
 EXPOSE 8000
-HEALTHCHECK --interval=5s --timeout=3s CMD ["python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/readyz')"]
+# The check follows SLOTCAST_HOST, SLOTCAST_PORT and SLOTCAST_TLS_CERT, so set those as variables.
+HEALTHCHECK --interval=5s --timeout=3s CMD ["python", "-m", "service.health_check"]
 ENTRYPOINT ["slotcast"]
 CMD ["serve"]

@@ -11,7 +11,7 @@ install: .venv/installed
 
 test: lint
 	sh tests/install-tools.sh
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,5 +1,7 @@
 # Two replicas behind a proxy, with Redis, monitoring and simulated cells.
-#   export SLOTCAST_API_KEY=$(openssl rand -hex 16) && docker compose up --build
+#   for name in SLOTCAST_API_KEY SLOTCAST_READ_KEY GRAFANA_PASSWORD; do
+#     export $name=$(openssl rand -hex 16); done
+#   docker compose up --build
 name: slotcast
 
 x-slotcast: &slotcast
@@ -11,6 +13,7 @@ x-replica: &replica
   <<: *slotcast
   environment:
     SLOTCAST_API_KEY: &key ${SLOTCAST_API_KEY:?set SLOTCAST_API_KEY to a secret of your own}
+    SLOTCAST_READ_KEY: ${SLOTCAST_READ_KEY:?set SLOTCAST_READ_KEY to a second secret, for Prometheus}
     SLOTCAST_REDIS_URL: redis://redis:6379
   depends_on: [redis]
   restart: unless-stopped
@@ -40,14 +43,22 @@ services:
     image: prom/prometheus:v2.53.4
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
-    secrets: [api_key]
+    secrets: [read_key]
     restart: unless-stopped
 
   grafana:
     image: grafana/grafana:11.6.0
     ports: ["127.0.0.1:3000:3000"]
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: *key
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set GRAFANA_PASSWORD to a third secret}
+      # By default Grafana calls grafana.com.
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/slotcast.json
     volumes:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
@@ -64,7 +75,7 @@ services:
     restart: on-failure:3
 
 secrets:
-  api_key: {environment: SLOTCAST_API_KEY}
+  read_key: {environment: SLOTCAST_READ_KEY}
 
 volumes:
   redis:

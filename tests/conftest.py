@@ -1,6 +1,7 @@
 import os
 import secrets
 import shutil
+import subprocess
 import sys
 from contextlib import ExitStack
 
@@ -29,7 +30,7 @@ def need():
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("CI") and reporter.stats.get("skipped"):
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
         reporter.write_line("\nIn CI a skipped test is a failure.")
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -68,6 +69,38 @@ def store(request, tmp_path):
     if request.param == "redis":
         return {"redis_url": request.getfixturevalue("redis").url}
     return {"state_dir": tmp_path}
+
+
+@pytest.fixture(scope="module")
+def browser(need):
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=quiet)
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails the test if a script throws, or anything is fetched from elsewhere."""
+    opened, trouble = browser.new_page(), []
+    opened.on("pageerror", lambda error: trouble.append(error))
+    opened.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or trouble.append(r.url))
+    yield opened
+    opened.close()
+    assert trouble == []
+
+
+@pytest.fixture(scope="session")
+def certificate(need, tmp_path_factory):
+    """The paths of a certificate for 127.0.0.1 and of its key."""
+    folder = tmp_path_factory.mktemp("tls")
+    options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 2"
+    files = "-keyout key.pem -out cert.pem -addext subjectAltName=IP:127.0.0.1"
+    command = [need("openssl"), "req", *options.split(), *files.split()]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem", folder / "key.pem"
 
 
 @pytest.fixture

@@ -1,33 +1,28 @@
 #!/bin/sh
-# Gets the programs that the tests run against, where that needs no password.
+# Fetches what the tests need into the project's folder, where that can be done without root.
 # Tests whose program is missing are skipped, except in CI.
 PATH=$PWD/.venv/bin:$PATH:/usr/sbin
-missing=
-for program in redis-server chromium curl openssl prometheus nginx; do
-    command -v $program >/dev/null || missing="$missing $program"
-done
-[ -n "$missing" ] || exit 0
 
-sudo=
-[ "$(id -u)" = 0 ] || sudo="sudo -n"
-if ! { command -v apt-get >/dev/null && $sudo true 2>/dev/null; }; then
-    echo "Some tests will be skipped. To run them, install:$missing"
-    echo "  Debian: sudo apt-get install$missing"
-    echo "  macOS: brew install redis prometheus nginx"
-    exit 0
+# On Debian and Ubuntu these two run from their unpacked packages.
+for program in prometheus nginx; do
+    if ! command -v $program >/dev/null && command -v apt-get >/dev/null; then
+        mkdir -p .venv/unpacked
+        (cd .venv/unpacked && apt-get download -qq $program && dpkg -x ./"$program"_*.deb . && rm ./*.deb) &&
+            ln -sf "$PWD"/.venv/unpacked/usr/*bin/* .venv/bin/
+    fi
+done
+
+schema=tests/deploy/grafana_schema
+if command -v npm >/dev/null && [ ! -d $schema/node_modules ]; then
+    npm ci --prefix $schema --silent --ignore-scripts --no-audit --no-fund
 fi
 
-echo "Getting for the tests:$missing"
-$sudo apt-get update -qq
-for program in $missing; do
-    case $program in
-    prometheus | nginx)
-        # Only unpacked: installing these would start them on public ports.
-        mkdir -p .venv/unpacked
-        (cd .venv/unpacked && apt-get download -qq $program && dpkg -x ./"$program"_*.deb . && rm ./*.deb)
-        ln -sf "$PWD"/.venv/unpacked/usr/*bin/* .venv/bin/
-        ;;
-    *) $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $program >/dev/null ;;
-    esac
+missing=
+for pair in redis-server chromium mosquitto prometheus nginx curl openssl npm ip:iproute2; do
+    command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
-exit 0
+if [ -n "$missing" ]; then
+    echo "Some tests will be skipped. To run them, install:$missing"
+    echo "  Debian, as root: apt-get install$missing"
+    echo "  macOS: brew install redis mosquitto prometheus nginx node"
+fi

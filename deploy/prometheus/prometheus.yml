@@ -7,6 +7,6 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: slotcast
     authorization:
-      credentials_file: /run/secrets/api_key
+      credentials_file: /run/secrets/read_key
     static_configs:
       - targets: ["replica-1:8000", "replica-2:8000"]

@@ -1,9 +1,6 @@
 """Field types that every subject's schemas use."""
 
-import math
 from collections.abc import Container
-from contextlib import suppress
-from datetime import datetime
 from itertools import filterfalse
 from typing import Annotated, Any
 
@@ -11,13 +8,11 @@ from fastapi import Query
 from pydantic import (
     BaseModel,
     ConfigDict,
-    PlainValidator,
     StringConstraints,
-    WithJsonSchema,
     model_validator,
 )
 
-from models.clock import LAST_TIME_S
+from models.clock import Time as Time
 
 _MOST_FIELDS = 32
 
@@ -27,38 +22,6 @@ ID_PATTERN = r"^[^\x00-\x1f\x7f\ufffd]+$"
 StreamId = Annotated[str, StringConstraints(strict=True, max_length=128, pattern=ID_PATTERN)]
 Cursor = Annotated[str, Query(max_length=512, description="`cursor` of the page before.")]
 PageLimit = Annotated[int, Query(ge=1, le=1000)]
-
-
-def _unix_seconds(value: Any) -> float:
-    seconds = math.nan
-    if type(value) in (int, float):
-        seconds = value
-    elif type(value) is str:
-        with suppress(ValueError):
-            if ":" not in value:
-                seconds = float(value)
-            elif (moment := datetime.fromisoformat(value.upper())).tzinfo:
-                seconds = moment.timestamp()
-    if not 0 <= seconds <= LAST_TIME_S:
-        raise ValueError(
-            "should be RFC 3339 with a zone, like 2024-03-15T10:00:00Z (+ is %2B in a URL), "
-            "or Unix seconds (not milliseconds), from 1970 to 2200"
-        )
-    return float(seconds)
-
-
-Time = Annotated[
-    float,
-    PlainValidator(_unix_seconds),
-    WithJsonSchema(
-        {
-            "anyOf": [
-                {"type": "string", "format": "date-time"},
-                {"type": "number", "minimum": 0, "maximum": LAST_TIME_S},
-            ]
-        }
-    ),
-]
 
 
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)

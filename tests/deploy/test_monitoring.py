@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from harness.cells import post, update
@@ -12,16 +13,18 @@ from harness.subjects import use_every_subject
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
+DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/slotcast.json").read_text())
 
 
 def test_every_panel_shows_data_and_counts_each_cell_once(need, start, redis, tmp_path):
-    replicas = [start(Service(redis_url=redis.url, api_key="key")) for _ in range(2)]
+    keys = {"api_key": "key", "read_key": "reader"}
+    replicas = [start(Service(redis_url=redis.url, **keys)) for _ in range(2)]
     config = (DEPLOY / "prometheus/prometheus.yml").read_text().replace("5s", "250ms")
     config = config.replace("alerts.yml", str(DEPLOY / "prometheus/alerts.yml"))
-    config = config.replace("/run/secrets/api_key", str(tmp_path / "key"))
+    config = config.replace("/run/secrets/read_key", str(tmp_path / "key"))
     for number, replica in enumerate(replicas, 1):
         config = config.replace(f"replica-{number}:8000", replica.url.removeprefix("http://"))
-    (tmp_path / "key").write_text("key")
+    (tmp_path / "key").write_text("reader")
     (tmp_path / "prometheus.yml").write_text(config)
     address = f"127.0.0.1:{free_port()}"
     flags = [f"--config.file={tmp_path}/prometheus.yml", f"--web.listen-address={address}"]
@@ -39,8 +42,7 @@ def test_every_panel_shows_data_and_counts_each_cell_once(need, start, redis, tm
         results = response.json()["data"]["result"] if response.is_success else []
         return [float(each["value"][1]) for each in results if each["value"][1] != "NaN"]
 
-    panels = json.loads((DEPLOY / "grafana/dashboards/slotcast.json").read_text())["panels"]
-    empty = {target["expr"] for panel in panels for target in panel.get("targets", [])}
+    empty = {target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])}
     ticks = iter(range(10**6))
 
     def every_panel_has_data():
@@ -59,6 +61,25 @@ def test_every_panel_shows_data_and_counts_each_cell_once(need, start, redis, tm
     wait_until(lambda: values('max(slotcast_stored_streams{kind="cell"})') == [3])
 
 
+def test_the_dashboard_fits_grafanas_schema(need, tmp_path):
+    modules = Path(__file__).with_name("grafana_schema") / "node_modules"
+    if not modules.exists():
+        pytest.skip("@grafana/schema is not installed; tests/install-tools.sh gets it")
+    (tmp_path / "node_modules").symlink_to(modules)
+    (tmp_path / "dashboard.ts").write_text(
+        'import type { Dashboard, Panel, RowPanel } from "@grafana/schema";\n'
+        f"const dashboard: Dashboard = {json.dumps(DASHBOARD)};\n"
+        + "".join(  # in the dashboard's own list, a row would pass as a plain panel
+            f"({json.dumps(one)}) satisfies {'RowPanel' if one['type'] == 'row' else 'Panel'};\n"
+            for one in DASHBOARD["panels"]
+        )
+    )
+    options = "--noEmit --strict --skipLibCheck --lib es2020 --module nodenext dashboard.ts"
+    command = [need("node"), modules / "typescript/bin/tsc", *options.split()]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+
+
 def test_alerts_fire_when_they_should_and_only_then(need):
     command = [need("promtool"), "test", "rules", Path(__file__).with_name("alerts_test.yml")]
     result = subprocess.run(command, capture_output=True, text=True)
@@ -72,7 +93,7 @@ def test_metrics_follow_the_conventions_and_are_all_in_the_docs(need, service):
         [need("promtool"), "check", "metrics"], input=text, capture_output=True, text=True
     )
     assert lint.returncode == 0, lint.stdout + lint.stderr
-    docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    docs = (ROOT / "docs/reference/metrics.md").read_text()
     documented = {name.removesuffix("_total") for name in re.findall(r"`(slotcast_\w+)", docs)}
     assert {family.name for family in text_string_to_metric_families(text)} == documented
 

@@ -35,3 +35,38 @@ def test_pipelined_requests_are_each_answered(connection):
 def test_what_is_not_http_gets_a_400(connection):
     connection.sendall(b"hello\r\n\r\n")
     assert until_closed(connection).startswith(b"HTTP/1.1 400 ")
+
+
+def test_a_post_that_offers_h2c_keeps_its_body_and_its_connection(connection):
+    offer = (
+        b"connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AAMAAABk\r\n\r\n"
+    )
+    connection.sendall(HEAD + offer)
+    connection.sendall(BODY + HEAD + offer + BODY + HEAD + b"connection: close\r\n\r\n" + BODY)
+    assert until_closed(connection).count(b'{"results":[]}') == 3
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"GET /" + b"a" * 40_000,
+        b"GET /healthz HTTP/1.1\r\nx: " + b"a" * 40_000,
+        b"GET /healthz HTTP/1.1\r\nx: " + b"a" * 40_000 + b"\r\n\r\n",
+        b"GET /healthz HTTP/1.1\r\n" + b"x: a\r\n" * 200,
+        b"GET /healthz HTTP/1.1\r\n" + b"x: a\r\n" * 200 + b"\r\n",
+    ],
+    ids=["endless URL", "endless header", "long header", "endless headers", "many headers"],
+)
+def test_a_head_past_its_limits_gets_431_without_waiting_for_its_end(connection, head):
+    connection.sendall(head)
+    assert connection.recv(4096).startswith(b"HTTP/1.1 431 ")
+
+
+def test_pipelining_is_bounded(connection):
+    connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n" * 200)
+    assert until_closed(connection).startswith(b"HTTP/1.1 503 ")
+
+
+def test_head_is_answered_without_a_body(service):
+    response = service.http.head("/healthz")
+    assert (response.status_code, response.content) == (200, b"")

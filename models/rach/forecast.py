@@ -1,79 +1,111 @@
 """The network's knots, read out as counts, intervals and congestion at any horizon."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from models.rach.layout import KNOTS, MAX_HORIZON_SLOTS, STEP_SLOTS, interpolation
+from models.rach.knots import to_values
+from models.rach.layout import MAX_HORIZON_SLOTS, warning_slots
+from models.rach.steps import SLOTTED, Steps
 
 SERIES = ("succeeded", "collided", "occupied")
 FLAG_PROBABILITY = 0.5
 
-_KNOT_SLOTS = np.arange(KNOTS) * STEP_SLOTS
-_TO_SLOTS = interpolation(_KNOT_SLOTS, np.arange(MAX_HORIZON_SLOTS) + 0.5)
-_TO_MEANS = (
-    _TO_SLOTS.cumsum(axis=1) / np.arange(1, MAX_HORIZON_SLOTS + 1, dtype=np.float32)
-).T.copy()
-# [horizon, KNOTS]. Congestion knot k covers the first 25 k slots; knot 0, the very first.
-_TO_HORIZONS = interpolation(np.maximum(_KNOT_SLOTS, 1), np.arange(MAX_HORIZON_SLOTS + 1)).T.astype(
-    float, order="C"
-)
 
-
-@lru_cache(maxsize=256)
-def _to_values(horizon_slots: int, resolution_slots: int) -> tuple[NDArray[np.float32], ...]:
-    """The [KNOTS, values] matrix of each value's mean, and the slots in each value."""
-    starts = np.arange(0, horizon_slots, resolution_slots)
-    slots = np.diff(starts, append=horizon_slots).astype(np.float32)
-    sums = np.add.reduceat(_TO_SLOTS[:, :horizon_slots], starts, axis=1)
-    return np.asarray(sums / slots, np.float32), slots
-
-
-def mean_share(knots: NDArray[np.float32], slots: NDArray[np.int64]) -> NDArray[np.float32]:
-    """Mean of each row of `knots` [cells, KNOTS] over its first `slots` [cells] slots."""
-    means: NDArray[np.float32] = np.vecdot(knots, _TO_MEANS.take(slots - 1, axis=0, mode="clip"))
-    return means
+def mean_share(knots: NDArray[np.float32], slots: NDArray[np.int64]) -> Any:  # TEMPORARY
+    return np.vecdot(knots, SLOTTED.knots.mean_over(slots, 25))
 
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
+    steps: Steps
     preambles: NDArray[np.int64]  # [cells]
+    slot_ms: NDArray[np.float64]  # [cells]
+    step_slots: NDArray[np.int64]  # [cells]
     shares: NDArray[np.float32]  # [cells, SERIES, KNOTS]
     congested_by: NDArray[np.float32]  # [cells, KNOTS]: probability of congestion up to the knot
     correlation: NDArray[np.float32]  # [cells, SERIES, KNOTS]: beta-binomial overdispersion
-    log_demand: NDArray[np.float32]  # [cells, 2, DEMAND_WINDOWS], for `barring.advise`
+    # [cells, DEMAND_QUANTILES, DEMAND_WINDOWS] of log(demand / capacity + 0.5). Demand counts the
+    # devices that meet the barring check, those back from being barred included.
+    log_demand: NDArray[np.float32]
+    arrivals: NDArray[np.float32]  # [cells]: new devices over the last step, of capacity
 
-    def of(self, rows: list[int]) -> "Forecast":
-        arrays = self.shares, self.congested_by, self.correlation, self.log_demand
-        return Forecast(self.preambles[rows], *(array[rows] for array in arrays))
+    def of(self, rows: Any) -> "Forecast":
+        return Forecast(self.steps, *(getattr(self, field.name)[rows] for field in _BY_CELL))
+
+    @staticmethod
+    def join(parts: Sequence["Forecast"]) -> "Forecast":
+        columns = ([getattr(part, field.name) for part in parts] for field in _BY_CELL)
+        return Forecast(parts[0].steps, *(np.concatenate(column) for column in columns))
+
+    @property
+    def step_s(self) -> NDArray[np.float64]:
+        """The length of each cell's windows of demand."""
+        return self.steps.window_s(self.slot_ms)
+
+    def knot_slots(self) -> NDArray[np.float64]:
+        """How far ahead each knot lies: [cells, KNOTS]."""
+        return np.asarray(self.step_slots[:, None] * self.steps.knots.steps)
+
+    def mean_share(self, knots: NDArray[np.float32], slots: ArrayLike) -> NDArray[np.float32]:
+        """Mean of an earlier forecast's `knots` [cells, KNOTS] over its first `slots` [cells]."""
+        return np.asarray(np.vecdot(knots, self.steps.knots.mean_over(slots, self.step_slots)))
+
+    def _values(
+        self, knots: NDArray[np.float32], horizon_slots: int, resolution_slots: int
+    ) -> NDArray[np.float32]:
+        """From [cells, series, leading knots] to [cells, series, values]."""
+
+        def read(rows: NDArray[np.float32], step_slots: int) -> NDArray[np.float32]:
+            matrix = to_values(self.steps.knots, step_slots, horizon_slots, resolution_slots)
+            flat = rows.reshape(-1, rows.shape[2])[:, : len(matrix)]
+            return (flat @ matrix).reshape(*rows.shape[:2], -1)
+
+        lengths = set(self.step_slots.tolist())
+        if len(lengths) == 1:
+            return read(knots, *lengths)
+        values = np.empty((*knots.shape[:2], -(-horizon_slots // resolution_slots)), np.float32)
+        for step_slots in lengths:
+            rows = self.step_slots == step_slots
+            values[rows] = read(knots[rows], step_slots)
+        return values
 
     def thousandths(
         self, horizon_slots: int, resolution_slots: int = 1, series: int = len(SERIES)
     ) -> NDArray[np.float32]:
         """Expected counts of the first `series`, in whole thousandths: [cells, series, values]."""
-        matrix, _ = _to_values(horizon_slots, resolution_slots)
         # Two short, so that the rounded series still sum to at most the preambles.
         full = self.preambles.astype(np.float32) * 1000 - 2
-        counts = (self.shares[:, :series] * full[:, None, None]).reshape(-1, KNOTS) @ matrix
-        return np.rint(counts, out=counts).reshape(len(full), series, -1)
+        knots = self.shares[:, :series] * full[:, None, None]
+        counts = self._values(knots, horizon_slots, resolution_slots)
+        return np.rint(counts, out=counts)
 
     def counts(
         self, horizon_slots: int, resolution_slots: int = 1, series: int = len(SERIES)
     ) -> NDArray[np.float32]:
         return self.thousandths(horizon_slots, resolution_slots, series) / np.float32(1000)
 
-    def probability(self, horizon_slots: int | NDArray[np.int64]) -> NDArray[np.float64]:
-        """Of a congested slot within one horizon, or each cell's, to six decimals: [cells]."""
-        weights = _TO_HORIZONS.take(horizon_slots, axis=0)
+    def warning_slots(self, horizon_slots: ArrayLike) -> NDArray[np.int64]:
+        """The part of one horizon, or of each cell's, that a probability covers: [cells]."""
+        return np.asarray(warning_slots(horizon_slots, self.slot_ms))
+
+    def probability(self, horizon_slots: ArrayLike) -> NDArray[np.float64]:
+        """Of a congested slot within `warning_slots`, to six decimals: [cells]."""
+        weights = self.steps.knots.up_to(self.warning_slots(horizon_slots), self.step_slots)
         return np.asarray(np.rint(np.vecdot(self.congested_by, weights) * 1e6) / 1e6)
 
-    def starts_in_slots(self, flagged: list[int]) -> list[int]:
+    def starts_in_slots(self, flagged: Any) -> list[int]:
         """For each of these cells, the slot by which congestion is more likely than not."""
-        by_slot = self.congested_by[flagged] @ _TO_HORIZONS[1:].T
-        slots: list[int] = (by_slot >= FLAG_PROBABILITY - 1e-6).argmax(axis=1).tolist()
-        return slots
+        step_slots, congested_by = self.step_slots[flagged], self.congested_by[flagged]
+        slots = np.zeros(len(step_slots), np.int64)
+        for length in set(step_slots.tolist()):
+            rows = step_slots == length
+            weights = self.steps.knots.up_to(np.arange(1, MAX_HORIZON_SLOTS + 1), length)
+            slots[rows] = (congested_by[rows] @ weights.T >= FLAG_PROBABILITY - 1e-6).argmax(axis=1)
+        return list(slots.tolist())
 
     def interval(
         self,
@@ -87,26 +119,33 @@ class Forecast:
         A slot's count is beta-binomial: preambles are used independently, at an uncertain rate.
         For a mean over several slots the bounds close in as its standard deviation does.
         """
-        matrix, slots = _to_values(horizon_slots, resolution_slots)
-        knots = -(-horizon_slots // STEP_SLOTS) + 1  # later ones have no weight
-        matrix, correlation = matrix[:knots], self.correlation[:, :series, :knots]
+        shape = horizon_slots, resolution_slots
+        knots = len(to_values(self.steps.knots, int(self.step_slots.min()), *shape))
+        correlation = self.correlation[:, :series, :knots]
         preambles = self.preambles[:, None, None]
         below = _beta_binomial_sums(preambles, self.shares[:, :series, :knots], correlation)
         tail = (1 - coverage) / 2
         lower, upper = (
-            np.minimum((below < level * below[-1]).sum(0, np.uint8), preambles, dtype=np.float32)
-            @ matrix
+            self._values(
+                np.minimum((below < level * below[-1]).sum(0, np.uint8), preambles, dtype="f"),
+                *shape,
+            )
             for level in (tail, 1 - tail)
         )
-        mean = self.counts(horizon_slots, resolution_slots, series)
+        mean = self.counts(*shape, series)
         if resolution_slots == 1:
             lower, upper = lower.round(), upper.round()
         else:
-            correlation = correlation @ matrix
+            starts = np.arange(0, horizon_slots, resolution_slots, dtype=np.float32)
+            slots = np.minimum(horizon_slots - starts, resolution_slots)
+            correlation = self._values(correlation, *shape)
             of_rate = correlation * preambles.astype(np.float32)
             shrink = np.sqrt((of_rate + (1 - correlation) / slots) / (of_rate + 1 - correlation))
             lower, upper = ((mean + (bound - mean) * shrink).round(3) for bound in (lower, upper))
         return np.minimum(lower, mean), np.maximum(upper, mean)
+
+
+_BY_CELL = fields(Forecast)[1:]
 
 
 def _beta_binomial_sums(

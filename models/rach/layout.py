@@ -1,35 +1,86 @@
-"""What goes into the network and comes out, shared by training and serving."""
+"""RACH's limits, what a cell says of itself, and the sizes of the network's outputs."""
+
+import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-STEP_SLOTS = 25
+MIN_PREAMBLES, MAX_PREAMBLES = 4, 64
+MIN_SLOT_MS, MAX_SLOT_MS = 0.125, 10_240
 MAX_HORIZON_SLOTS = 400
-KNOTS = MAX_HORIZON_SLOTS // STEP_SLOTS + 1  # the forecast is linear between knots
-WARM_SLOTS = 2000
-MAX_BRIDGED_GAP_SLOTS = 400  # after a longer gap, a cell starts afresh
+MAX_UPDATE_SLOTS = 60_000  # values in a series; see also `most_update_slots`
+STEP_MS = 500
 
+KNOTS = 17  # the forecast is linear between knots
 # Demand is forecast for consecutive windows, as a share of the cell's capacity.
 DEMAND_WINDOWS = 13
-DEMAND_WINDOW_S = 0.5
 DEMAND_QUANTILES = (0.5, 0.85)
 
-# A step's input is each channel summed over its slots, so a step can be filled piecemeal.
 (
-    OCCUPIED,  # share of the preambles
-    COLLIDED,  # share of the preambles; 0 where only `occupied` is known
-    SLOTS,  # 1 for every slot
-    SPLIT_KNOWN,
-    LOG_PREAMBLES,
-    LOG_SLOT_MS,
-    LOG_BIN_SLOTS,
-    BARRING_KNOWN,
-    BARRED,  # 1 - pass probability
-    LOG_BARRING_TIME,
-) = range(10)
-CHANNELS = 10
-LONGEST_TRAINED_BIN_SLOTS = 2000
-_LONGEST_TRAINED_BARRING_S = 64
+    PREAMBLES,
+    SLOT_MS,
+    SPLIT_KNOWN,  # succeeded and collided were sent, not occupied
+    BIN_SLOTS,
+    GRANTS,
+    DETECTABLE,
+    PASS_PROBABILITY,
+    BARRING_TIME_S,
+    BACKOFF_MS,
+) = range(CONDITIONS := 9)
+
+
+def conditions(
+    preambles: ArrayLike,
+    slot_ms: ArrayLike = 5,
+    split_known: ArrayLike = True,
+    bin_slots: ArrayLike = 1,
+    grants: ArrayLike = np.nan,
+    detectable: ArrayLike = np.nan,
+    pass_probability: ArrayLike = np.nan,
+    barring_time_s: ArrayLike = 4,
+    backoff_ms: ArrayLike = np.nan,
+) -> NDArray[np.float64]:
+    """What updates say beside their counts, [..., CONDITIONS]. NaN means "not told"."""
+    cell = preambles, slot_ms, split_known, bin_slots, grants, detectable
+    columns = np.broadcast_arrays(*cell, pass_probability, barring_time_s, backoff_ms)
+    return np.stack(columns, axis=-1, dtype=float)
+
+
+def step_slots(slot_ms: ArrayLike) -> Any:
+    """The slots in half a second, and at least one: a step of the network, and a usual update."""
+    return np.maximum(np.rint(np.divide(STEP_MS, slot_ms)), 1).astype(np.int64)
+
+
+def most_update_slots(slot_ms: ArrayLike) -> Any:
+    """In one update, bins expanded: 60,000, or five minutes if more, but at most 6,000 steps."""
+    usual = np.maximum(np.divide(300_000, slot_ms), MAX_UPDATE_SLOTS).astype(np.int64)
+    return np.minimum(usual, 6000 * step_slots(slot_ms))
+
+
+def warning_slots(horizon_slots: ArrayLike, slot_ms: ArrayLike) -> Any:
+    """The part of a horizon that a warning covers: at most 16 s, or 8 slots if that is longer.
+
+    Further ahead, "congested at some time" would be true of most busy cells.
+    """
+    longest = np.maximum(np.divide(16_000, slot_ms), 8)
+    return np.minimum(horizon_slots, longest).astype(np.int64)
+
+
+def capacity(
+    preambles: ArrayLike, grants: ArrayLike = np.nan, detectable: ArrayLike = np.nan
+) -> Any:
+    """The most devices that a slot serves on average. NaN is no limit.
+
+    Slotted ALOHA serves 1/e of its preambles. The receiver's term is fitted to the simulator.
+    """
+    ideal = np.divide(preambles, math.e)
+    heard = 1 / (np.divide(3.6, detectable) + 0.6 / ideal)
+    return np.fmin(np.fmin(ideal, grants), heard)
+
+
+# TEMPORARY: the callers of these are moving to `conditions` and the predictor's methods.
+CHANNELS, STEP_SLOTS, WARM_SLOTS, MAX_BRIDGED_GAP_SLOTS, DEMAND_WINDOW_S = 10, 25, 2000, 400, 0.5
 
 
 def describe(
@@ -40,27 +91,7 @@ def describe(
     pass_probability: ArrayLike = np.nan,
     barring_time_s: ArrayLike = 4,
 ) -> NDArray[np.float32]:
-    """One slot's channels apart from its counts, [..., CHANNELS]; arguments broadcast.
-
-    A `pass_probability` of NaN means that the barring is not known.
-    """
-    barred = 1 - np.nan_to_num(np.asarray(pass_probability, float), nan=1)
-    columns = np.broadcast_arrays(
-        0,
-        0,
-        1,
-        split_known,
-        np.log(np.divide(preambles, 54)),
-        np.log(np.divide(slot_ms, 5)),
-        np.log(np.minimum(bin_slots, LONGEST_TRAINED_BIN_SLOTS)) / 4,
-        ~np.isnan(pass_probability),
-        barred,
-        (barred > 0) * np.log(np.clip(barring_time_s, 4, _LONGEST_TRAINED_BARRING_S) / 4) / 2,
+    told = conditions(
+        preambles, slot_ms, split_known, bin_slots, np.nan, np.nan, pass_probability, barring_time_s
     )
-    return np.stack(columns, axis=-1).astype(np.float32)
-
-
-def interpolation(knot_at: ArrayLike, wanted_at: ArrayLike) -> NDArray[np.float32]:
-    """The [knots, wanted] matrix that interpolates linearly."""
-    known, wanted = np.asarray(knot_at, float), np.asarray(wanted_at, float)
-    return np.array([np.interp(wanted, known, row) for row in np.eye(len(known))], np.float32)
+    return np.concatenate([told, told[..., :1]], -1).astype(np.float32)

@@ -1,95 +1,143 @@
 """FLSP on ONNX Runtime, for many cells at once: advance kept states by fresh slots, and forecast.
 
-Only real slots ever enter a state, and they enter in steps of 25 however they arrive.
+Only real slots ever enter a state, and they enter in whole steps however they arrive.
 """
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from models.folders.folder import ModelFolder
-from models.rach import layout
+from models.rach import layout, steps
 from models.rach.forecast import Forecast
-from models.rach.layout import CHANNELS, STEP_SLOTS
-
-_SHARES = slice(layout.OCCUPIED, layout.COLLIDED + 1)
-_NO_SLOT = np.zeros((2, 1), np.float32)
+from models.rach.steps import Floats
 
 
-@dataclass(frozen=True, slots=True)
-class FreshSlots:
-    """Each cell's new slots, as a span of one shared array. A span may be empty."""
+class _FreshSlots(NamedTuple):
+    """Each cell's new slots, as the end of a span of one shared array."""
 
-    counts: NDArray[np.generic]  # [2, slots]: occupied, and collided (0 where not known)
-    starts: NDArray[np.int64]  # [cells]
-    lengths: NDArray[np.int64]  # [cells]
-    preambles: NDArray[np.int64]  # [cells]
-    description: NDArray[np.float32]  # [cells, CHANNELS], from `layout.describe`
+    counts: NDArray[Any]  # [2, values]: occupied, and collided (0 where not known), summed by bin
+    ends: NDArray[np.int64]  # [cells]: just past each cell's last value
+    slots: NDArray[np.int64]  # [cells]: may be 0, and need not be whole bins
+    conditions: Floats  # [cells, CONDITIONS]
+
+
+class FreshSlots(_FreshSlots):  # TEMPORARY: also takes the old five arguments
+    def __new__(cls, *a: Any, **k: Any) -> "FreshSlots":
+        if len(a) == 5:
+            a = a[0], a[1] + a[2], a[2], a[4].astype(float)
+        return super().__new__(cls, *a, **k)
 
     @staticmethod
     def of_equal_length(
-        occupied: NDArray[np.generic],
-        collided: NDArray[np.generic],
-        preambles: NDArray[np.int64],
-        description: NDArray[np.float32],
+        occupied: NDArray[Any], collided: NDArray[Any], conditions: Any, old: Any = None
     ) -> "FreshSlots":
-        """From counts shaped [cells, slots]."""
-        cells, slots = occupied.shape
+        """From counts shaped [cells, values]."""
+        cells, values = occupied.shape
         counts = np.stack([occupied.ravel(), collided.ravel()])
-        starts, lengths = np.arange(cells) * slots, np.full(cells, slots)
-        return FreshSlots(counts, starts, lengths, preambles, description)
+        slots = values * conditions[..., layout.BIN_SLOTS].astype(np.int64) if old is None else 0
+        if old is not None:
+            slots, conditions = np.full(cells, values), old.astype(float)
+        return FreshSlots(counts, np.arange(1, cells + 1) * values, slots, conditions)
 
 
 class Predictor:
-    """A state is a row of floats: the LSTM's, then the channel sums of the unfinished step."""
+    """A state is a row of floats: the network's, then the channel sums of the unfinished step."""
 
     def __init__(self, folder: ModelFolder) -> None:
         self.fingerprint = folder.card.fingerprint
+        self._steps = steps.of_card(folder.card.settings)
+        self.unusable = self._steps.unusable
         self._encoder = folder.session("encoder.onnx")
         self._head = folder.session("head.onnx")
-        self.state_floats: int = self._head.get_inputs()[0].shape[1] + CHANNELS
+        self._network_floats: int = self._head.get_inputs()[0].shape[1]
+        self.state_floats = self._network_floats + self._steps.summed_channels
 
     def blank(self, cells: int) -> NDArray[np.float32]:
         return np.zeros((cells, self.state_floats), np.float32)
+
+    def warm_slots(self, slot_ms: ArrayLike) -> Any:
+        """The slots that a cell must have sent to be `ready`."""
+        return self._steps.warm_steps * self._steps.slots(slot_ms)
+
+    def bridged_gap_slots(self, slot_ms: ArrayLike) -> Any:
+        """The longest gap that a state carries on over: the longest warning, or four steps."""
+        warned = layout.warning_slots(layout.MAX_HORIZON_SLOTS, slot_ms)
+        return np.maximum(warned, 4 * self._steps.slots(slot_ms))
 
     def update(
         self, states: NDArray[np.float32], fresh: FreshSlots
     ) -> tuple[NDArray[np.float32], Forecast]:
         """New states [cells, state_floats], and the forecast from the last fresh slot on."""
-        sums, steps = _step_sums(states[:, -CHANNELS:], fresh)
-        lstm = states[:, :-CHANNELS].copy()
+        step_slots = self._steps.slots(fresh.conditions[:, layout.SLOT_MS])
+        rows, whole = self._rows(states[:, self._network_floats :], fresh, step_slots)
+        memory = states[:, : self._network_floats].copy()
         done = 0
         # Cells with fewer steps drop out of the batch as they finish.
-        lengths = set(steps.tolist())
+        lengths = set(whole.tolist())
         fewest = min(lengths)
         for until in sorted(lengths - {0}):
             if until == fewest:
-                [lstm] = self._encoder.run(["next_state"], {"steps": sums[:until], "state": lstm})
+                [memory] = self._encoder.run(None, {"steps": rows[:until], "state": memory})
             else:
-                [rows] = (steps >= until).nonzero()
-                inputs = {"steps": sums[done:until, rows], "state": lstm[rows]}
-                [lstm[rows]] = self._encoder.run(["next_state"], inputs)
+                [cells] = (whole >= until).nonzero()
+                inputs = {"steps": rows[done:until, cells], "state": memory[cells]}
+                [memory[cells]] = self._encoder.run(None, inputs)
             done = until
-        leftover = sums[done] if done == fewest else sums[steps, np.arange(len(steps))]
-        outputs = self._head.run(None, {"state": lstm, "leftover": leftover})
-        return np.concatenate([lstm, leftover], axis=1), Forecast(fresh.preambles, *outputs)
+        leftover = rows[done] if done == fewest else rows[whole, np.arange(len(whole))]
+        states = np.concatenate([memory, leftover[:, : self._steps.summed_channels]], axis=1)
+        return states, self._read(memory, leftover, fresh.conditions, step_slots)
+
+    def forecast(self, states: NDArray[np.float32], conditions: Floats) -> Forecast:
+        """What the last update gave, given its conditions again."""
+        nothing = np.zeros(len(states), np.int64)
+        return self.update(states, FreshSlots(np.zeros((2, 0)), nothing, nothing, conditions))[1]
+
+    def _read(
+        self,
+        memory: NDArray[np.float32],
+        leftover: NDArray[np.float32],
+        conditions: Floats,
+        step_slots: NDArray[np.int64],
+    ) -> Forecast:
+        outputs = self._head.run(None, {"state": memory, "leftover": leftover})
+        if len(outputs) == 4:
+            # A network of 25-slot steps tells no arrivals; the demand just ahead is the nearest.
+            outputs.append(np.exp(outputs[3][:, 0, 0]) - 0.5)
+        preambles = conditions[:, layout.PREAMBLES].astype(np.int64)
+        return Forecast(self._steps, preambles, conditions[:, layout.SLOT_MS], step_slots, *outputs)
+
+    def _rows(
+        self, leftover: NDArray[np.float32], fresh: FreshSlots, step_slots: NDArray[np.int64]
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The network's inputs [most steps + 1, cells, channels], and each cell's whole steps."""
+        parts, conditions = self._steps.parts, fresh.conditions
+        # A cell whose slots have become longer may hold more than a step.
+        held = np.minimum(leftover[:, 2 * parts].astype(np.int64), step_slots - 1)
+        whole = (held + fresh.slots) // step_slots
+        # Each part's edges, in slots before the end of the fresh ones: [edges, cells].
+        edges = np.arange((whole.max() + 1) * parts + 1)[:, None] * (step_slots / parts) - held
+        back = fresh.slots - np.minimum(np.maximum(edges, 0), fresh.slots)
+        per = conditions[:, layout.BIN_SLOTS] if conditions.shape[1] == 9 else 1  # TEMPORARY
+        running = running_sums_at(running_sums(fresh.counts), fresh.ends - back / per)
+        shares = (running[:, 1:] - running[:, :-1]) / conditions[:, layout.PREAMBLES]
+        shares = shares.reshape(2, -1, parts, len(held)).transpose(1, 3, 0, 2)
+        slots = back[:-1:parts] - back[parts::parts]
+        rows = self._steps.rows(shares.reshape(*slots.shape, -1), slots, conditions[:, :9])
+        rows[0, :, : leftover.shape[1]] += leftover
+        return rows, whole
 
 
-def _step_sums(
-    leftover: NDArray[np.float32], fresh: FreshSlots
-) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """Channel sums [most steps + 1, cells, CHANNELS], and each cell's number of whole steps."""
-    held = leftover[:, layout.SLOTS].astype(np.int64)
-    steps = (held + fresh.lengths) // STEP_SLOTS
-    edges = np.arange(0, (steps.max() + 2) * STEP_SLOTS, STEP_SLOTS)[:, None] - held
-    edges[0] = 0
-    edges = np.minimum(edges, fresh.lengths) + fresh.starts
-    slots = (edges[1:] - edges[:-1]).astype(np.float32)
-    # reduceat needs every edge inside the array, and gives no zero for an empty span.
-    padded = np.concatenate([fresh.counts, _NO_SLOT], axis=1, dtype=np.float32)
-    totals = np.add.reduceat(padded, edges.T.ravel(), axis=1).reshape(2, len(held), -1)
-    sums = slots[..., None] * fresh.description
-    sums[..., _SHARES] = totals.T[:-1] * ((slots > 0) / fresh.preambles)[..., None]
-    sums[0] += leftover
-    return sums, steps
+def running_sums(values: NDArray[Any]) -> Floats:
+    """Sums of the first 0, 1, 2 ... of `values` [series, n]: [series, n + 1]."""
+    sums = np.zeros((len(values), values.shape[1] + 1))
+    np.cumsum(values, axis=1, dtype=float, out=sums[:, 1:])
+    return sums
+
+
+def running_sums_at(sums: Floats, positions: Floats) -> Floats:
+    """[series, *positions.shape]. Between whole positions, a value counts as evenly spread."""
+    index = positions.astype(np.intp)
+    below, above = sums.take(index, axis=1, mode="clip"), sums.take(index + 1, axis=1, mode="clip")
+    return np.asarray(below + (above - below) * (positions - index))

@@ -1,13 +1,15 @@
 """Which slots count as congested. It looks ahead, so it is a label and never an input."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-WINDOW_SLOTS = 101
-RUN_SLOTS = 250
-OCCUPIED_SHARE = 0.75
+THROUGH_SHARE = 0.25
+WINDOW_MS = 500
+RUN_MS = 1250
+FEWEST_RUN_SLOTS = 3
 
 
 def window_sums(values: ArrayLike, before: int, after: int) -> NDArray[Any]:
@@ -20,14 +22,53 @@ def window_sums(values: ArrayLike, before: int, after: int) -> NDArray[Any]:
     return np.asarray(running[..., width:] - running[..., :-width])
 
 
-def congested(occupied: NDArray[Any], preambles: ArrayLike) -> NDArray[np.bool_]:
-    """Slots in a run of 250 or more whose 101-slot mean occupancy is over 75%.
+def congested(
+    attempts: NDArray[Any], granted: Any, slot_ms: Any = None, bin_slots: int = 1
+) -> NDArray[np.bool_]:
+    """Where fewer than a quarter of attempts get through, averaged over 0.5 s, for 1.25 s or more.
 
-    `occupied` is [cells, slots] and `preambles` [cells]; the result is [cells, slots].
+    Arrays are [..., values], each value a sum over `bin_slots` slots of `slot_ms` (one number).
     """
-    half = WINDOW_SLOTS // 2
-    window_slots = window_sums(np.ones(occupied.shape[-1], np.uint8), half, half)
-    limit = OCCUPIED_SHARE * np.asarray(preambles)[:, None] * window_slots
-    busy = window_sums(occupied, half, half) > limit
-    run_starts = window_sums(busy, 0, RUN_SLOTS - 1) == RUN_SLOTS
-    return window_sums(run_starts, RUN_SLOTS - 1, 0) > 0
+    if slot_ms is None:  # TEMPORARY
+        return estimated(attempts, np.asarray(granted)[:, None], 5)
+    tried, through = (_around(each, slot_ms * bin_slots) for each in (attempts, granted))
+    return _lasting(through < THROUGH_SHARE * tried, slot_ms, bin_slots)
+
+
+def busy_share(preambles: ArrayLike, grants: ArrayLike = np.nan) -> Any:
+    """The occupied share above which an ideal receiver lets under a quarter through.
+
+    With n attempts on R preambles, a share exp(-n / R) of preambles is idle, and the same share
+    of attempts is alone. A cell with few grants (NaN for no limit) runs out of them before that.
+    """
+    idle = np.exp(-np.divide(grants, preambles) / THROUGH_SHARE)
+    return 1 - np.fmax(idle, THROUGH_SHARE)
+
+
+def estimated(
+    occupied: NDArray[Any],
+    preambles: ArrayLike,
+    slot_ms: float,
+    grants: ArrayLike = np.nan,
+    bin_slots: int = 1,
+) -> NDArray[np.bool_]:
+    """`congested`, from the counts alone. It cannot see the storms that blind a receiver.
+
+    `preambles` and `grants` broadcast against `occupied` [..., values].
+    """
+    seen, slots = (
+        _around(each, slot_ms * bin_slots)
+        for each in (occupied, np.full(occupied.shape[-1], float(bin_slots)))
+    )
+    return _lasting(seen > busy_share(preambles, grants) * preambles * slots, slot_ms, bin_slots)
+
+
+def _around(values: NDArray[Any], value_ms: float) -> NDArray[Any]:
+    half = int(WINDOW_MS / 2 / value_ms)
+    return window_sums(values, half, half)
+
+
+def _lasting(busy: NDArray[np.bool_], slot_ms: float, bin_slots: int) -> NDArray[np.bool_]:
+    """Only the runs that are long enough, to the nearest bin."""
+    run = max(round(max(math.ceil(RUN_MS / slot_ms), FEWEST_RUN_SLOTS) / bin_slots), 1)
+    return window_sums(window_sums(busy, 0, run - 1) == run, run - 1, 0) > 0

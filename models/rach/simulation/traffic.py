@@ -25,6 +25,7 @@ class Group:
     regular: bool = False  # events a fixed time apart, not Poisson
     swing: float = 0.0  # relative amplitude of a sine on the periodic rate
     swing_period_s: float = 60.0
+    tick_s: float = 0.0  # during an event, devices start only at multiples of this
 
 
 class Traffic:
@@ -79,6 +80,8 @@ class Traffic:
                 first = int(self._next_event_slot[index])
                 slots = max(1, round(self._rng.uniform(*group.event_s) / self._slot_s))
                 moments = self._rng.beta(*group.beta_shape, group.devices) * slots
+                if group.tick_s:
+                    moments -= moments % (group.tick_s / self._slot_s) - 1e-6
                 counts = np.bincount(moments.astype(np.int64), minlength=slots)
                 self._events.append((group, first, counts))
                 self._next_event_slot[index] = first + slots + self._pause_slots(group)

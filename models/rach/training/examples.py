@@ -1,7 +1,7 @@
 """Cuts streams into training windows: what a controller reports, and what then happened."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,149 +9,226 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from models.rach import layout
-from models.rach.data.congestion import congested
-from models.rach.layout import KNOTS, MAX_HORIZON_SLOTS, STEP_SLOTS
-from models.rach.simulation.runs import Streams
+from models.rach.predictor import running_sums, running_sums_at
+from models.rach.steps import LONGEST_TRAINED_BIN_STEPS, Floats, Steps
+from models.rach.training import corpus
+from models.rach.training.corpus import Stream
 
-WINDOW_SLOTS = 4000
-TAIL_SLOTS = 1400  # after the last window: the horizon, and the demand beyond it
-_FORECASTS_PER_WINDOW = 64
-_BINS = (2, 5, 10, 20, 25, 40, 50, 100, 100, 100, 100, 200, 200, 200, 200, 400, 1000, 2000)
+FORECASTS_PER_WINDOW = 40
+SAMPLED_KNOTS = slice(None, None, 4)  # where raw counts are kept
+_BIN_STEPS = (
+    0.02,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    1,
+    1,
+    1,
+    2,
+    2,
+    2,
+    2,
+    2,
+    2,
+    2,
+    4,
+    10,
+    LONGEST_TRAINED_BIN_STEPS,
+)
+_UNSETTLED_STEPS = 3  # at a stream's end, a run of congestion may be too short to count
 
 
 class Window(NamedTuple):
-    """All but `steps` have a row per forecast, [cells, forecasts, ...]."""
+    """All but `steps` have a row per forecast, [cells, forecasts, ...]. NaN is not known, or is
+    further ahead than the cell can ask."""
 
-    steps: Tensor  # [steps, cells, CHANNELS]
+    steps: Tensor  # [steps, cells, channels]
     steps_seen: Tensor  # whole steps of this window before the forecast
-    leftover: Tensor  # [CHANNELS]
+    leftover: Tensor  # [channels]
     preambles: Tensor
-    step_shares: Tensor  # [3, KNOTS - 1]: mean of each series over each coming step
-    slot_counts: Tensor  # [3, KNOTS]: the raw counts at the knots
+    step_slots: Tensor
+    shares: Tensor  # [3, KNOTS]: mean of each series over the span around each knot
+    slot_counts: Tensor  # [3, sampled knots]: the raw counts there
     congested_by: Tensor  # [KNOTS]: any congested slot up to the knot
-    demand: Tensor  # [DEMAND_WINDOWS]: of capacity; NaN past the stream's end
+    demand: Tensor  # [DEMAND_WINDOWS]: of capacity
+    arrivals: Tensor  # over the last step, of capacity
 
 
 Batches = Iterator[tuple[Window, Tensor]]
 
 
-def _running(values: NDArray[np.generic]) -> NDArray[np.float64]:
-    """Sums of the first 0, 1, 2 ... values along the last axis."""
-    sums = np.zeros((*values.shape[:-1], values.shape[-1] + 1))
-    np.cumsum(values, axis=-1, out=sums[..., 1:])
-    return sums
+def span_edges(steps: Steps) -> Floats:
+    """Halfway between the knots, in steps: [KNOTS + 1]."""
+    knots = steps.knots.steps
+    return np.concatenate([knots[:1], (knots[1:] + knots[:-1]) / 2, knots[-1:]])
 
 
-class Recorded(NamedTuple):
-    """How a user's streams were reported. Their barring and demand are not known."""
+class _Sums:
+    """Running sums of several streams' series, end to end, read at any slot of each stream."""
 
-    split_known: bool
-    bin_slots: int
+    def __init__(self, series: list[NDArray[Any]], value_slots: Any, origin: Any) -> None:
+        lengths = np.array([each.shape[1] for each in series])[:, None, None]
+        self._value_slots = np.reshape(value_slots, (-1, 1, 1))
+        self._first = lengths.cumsum(axis=0) - lengths + origin / self._value_slots
+        self._last = lengths.cumsum(axis=0)
+        self._sums = running_sums(np.concatenate(series, axis=1))
+
+    def at(self, slots: Any, series: Any = slice(None)) -> Floats:
+        """[series, cells, m, n], at `slots` [cells, m, n]."""
+        positions = np.minimum(self._first + slots / self._value_slots, self._last)
+        return running_sums_at(self._sums[series], positions)
 
 
 class _Episode:
-    """Some streams. Simulated ones are each reported in a way drawn at random."""
+    """Some streams. Simulated ones are each reported in a way drawn at random.
 
-    def __init__(
-        self,
-        streams: Streams,
-        cells: NDArray[np.int64],
-        rng: np.random.Generator,
-        recorded: Recorded | None,
-    ):
-        self._rng = rng
-        self._rows = np.arange(len(cells))[:, None]
-        span = np.s_[cells, 0 if recorded else rng.integers(STEP_SLOTS) :]
-        succeeded, collided = streams.counts.succeeded[span], streams.counts.collided[span]
-        self.slots = succeeded.shape[1]
-        self._preambles = streams.preambles[cells, None]
-        self._slot_ms = streams.slot_ms[cells, None]
-        self._capacity = streams.capacity[cells, None, None]
-        self._barring_time_s = streams.barring_time_s[cells, None]
-        self._counts = np.stack([succeeded, collided, succeeded + collided])
-        self._sums = _running(self._counts)
-        self._congested = _running(congested(self._counts[2], streams.preambles[cells]))
-        self._offered = _running(streams.counts.offered[span])
-        pass_percent = streams.counts.pass_percent[span]
-        self._pass_percent = _running(pass_percent)
+    What belongs to a cell is shaped [cells, 1, 1], to broadcast over moments and what follows each.
+    """
 
-        shape = (len(cells), 1)
-        self._split_known = rng.random(shape) < 0.75
-        binned = rng.random(shape) < np.where(self._split_known, 0.08, 0.35)
-        self._bin_slots = np.where(binned, rng.choice(_BINS, shape), 1)
-        ever_barred = pass_percent.min(axis=1, keepdims=True) < 100
-        self._told = rng.random(shape) < np.where(ever_barred, 0.75, 0.2)
-        if recorded:
-            self._split_known[:], self._bin_slots[:] = recorded
-            self._told[:] = False
+    def __init__(self, streams: Sequence[Stream], steps: Steps, rng: np.random.Generator) -> None:
+        self._rng, self._steps = rng, steps
+        true = np.array([stream.conditions for stream in streams])
+        self._recorded = np.array([stream.recorded for stream in streams])
+        self._conditions = np.where(self._recorded[:, None], true, self._told(true, streams))
+        self._preambles, self._slot_ms, _, self._bin_slots, *_ = self._conditions.T[..., None, None]
+        self._step = steps.slots(self._slot_ms)
+        self._raw = (true[:, layout.BIN_SLOTS] == 1)[:, None, None]
+        self._split = true[:, layout.SPLIT_KNOWN, None, None] == 1
 
-    def _reported(self, slot: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Running counts up to `slot` [cells, n], each bin spread evenly over its slots."""
-        low = slot // self._bin_slots * self._bin_slots
-        high = np.minimum(low + self._bin_slots, self.slots)
-        before, after = self._sums[:, self._rows, low], self._sums[:, self._rows, high]
-        reported: NDArray[np.float64] = before + (after - before) * (slot - low) / self._bin_slots
-        return reported
+        value_slots = true[:, layout.BIN_SLOTS, None, None]
+        origin = rng.integers(8 * self._step) // value_slots * value_slots
+        self._slots = np.array([stream.slots for stream in streams])[:, None, None] - origin
+        self._counts = _Sums([stream.counts for stream in streams], value_slots, origin)
+        self._known = np.array([~np.isnan(each.facts[:, 0]) for each in streams]).T[..., None, None]
+        self._tick_slots = np.array([stream.tick_slots for stream in streams])[:, None, None]
+        facts = [
+            np.nan_to_num(stream.facts) if stream.recorded else stream.facts for stream in streams
+        ]
+        self._facts = _Sums(facts, self._tick_slots, origin)
+        self.window_steps = 2 * steps.warm_steps
+        self.windows = max(int(np.median(self._slots / self._step)) // self.window_steps, 1)
 
-    def _channel_sums(
-        self, start: NDArray[np.int64], end: NDArray[np.int64]
-    ) -> NDArray[np.float32]:
-        slots = end - start
-        percent = self._pass_percent[self._rows, end] - self._pass_percent[self._rows, start]
-        sums = layout.describe(
-            self._preambles,
-            self._slot_ms,
-            self._split_known,
-            self._bin_slots,
-            np.where(self._told, percent / 100 / np.maximum(slots, 1), np.nan),
-            self._barring_time_s,
+    def _told(self, true: Floats, streams: Sequence[Stream]) -> Floats:
+        """The conditions as a controller might give them. A lever is NaN if it is not told."""
+        rng, cells = self._rng, len(true)
+
+        def sometimes(chance: Any, value: Any, otherwise: Any = np.nan) -> Floats:
+            return np.where(rng.random(cells) < chance, value, otherwise)
+
+        preambles, slot_ms, _, _, grants, detectable, _, barring_time_s, _ = true.T
+        split_known = rng.random(cells) < 0.6
+        bins = np.maximum(np.rint(rng.choice(_BIN_STEPS, cells) * layout.step_slots(slot_ms)), 1)
+        levers = np.array(
+            [each.facts[corpus.PASSING :, ::10].astype("f").std(1) for each in streams]
         )
-        sums *= slots[..., None]
-        _, collided, occupied = (self._reported(end) - self._reported(start)) / self._preambles
-        sums[..., layout.OCCUPIED] = occupied
-        sums[..., layout.COLLIDED] = collided * self._split_known
-        return sums
+        barred, backed_off = levers.T > 1e-3
+        return layout.conditions(
+            preambles,
+            slot_ms,
+            split_known,
+            sometimes(np.where(split_known, 0.08, 0.35), bins, 1),
+            sometimes(np.where(np.isnan(grants), 0.03, 0.85), np.fmin(grants, 64)),
+            sometimes(
+                np.where(np.isnan(detectable), 0.02, 0.96),
+                np.fmin(detectable * rng.lognormal(0, 0.08, cells), 128),
+            ),
+            sometimes(np.where(barred, 0.88, 0.25), 1),
+            barring_time_s,
+            sometimes(np.where(backed_off, 0.9, 0.25), 1),
+        )
 
-    def _forecast_slots(self, start: int) -> NDArray[np.int64]:
-        """Mostly on whole steps, always at the end of a bin, and a few just after `start`."""
-        shape = (len(self._rows), _FORECASTS_PER_WINDOW)
-        offset = self._rng.integers(WINDOW_SLOTS, size=shape)
-        offset = np.where(self._rng.random(shape) < 0.75, offset - offset % STEP_SLOTS, offset)
-        offset[:, 0] = self._rng.integers(1, 3 * STEP_SLOTS, len(offset))
+    def _rows(self, start: Any, slots: Any) -> NDArray[np.float32]:
+        """The network's inputs [cells, n, channels] for the steps that begin at `start` and of
+        which `slots` are in, both [cells, n, 1]. Each bin is spread evenly over its slots."""
+        parts, bins = self._steps.parts, self._bin_slots
+        edges = start + np.minimum(np.arange(parts + 1) * self._step / parts, slots)
+        low = edges // bins * bins
+        before, after = self._counts.at(low), self._counts.at(low + bins)
+        occupied, collided = np.diff(before + (after - before) * (edges - low) / bins)
+        collided *= self._conditions[:, layout.SPLIT_KNOWN, None, None]
+        shares = np.concatenate([occupied, collided], axis=-1) / self._preambles
+
+        # With no slot in yet, the levers are those of the update that ended the last step.
+        covered = np.where(slots > 0, slots, self._step)
+        span = np.maximum(start + slots - covered * np.array([1, 0]), 0)
+        levers = np.diff(self._facts.at(span, np.s_[corpus.PASSING :])) * self._tick_slots
+        passing, log_backoff_ms = (levers / covered)[..., 0]
+        conditions = self._conditions[:, None].repeat(start.shape[1], axis=1)
+        conditions[..., layout.PASS_PROBABILITY] *= passing.round(3)
+        conditions[..., layout.BACKOFF_MS] *= np.exp(log_backoff_ms)
+        return self._steps.rows(shares, slots[..., 0], conditions)
+
+    def _moments(self, start: Any) -> Any:
+        """When forecasts are made, [cells, forecasts, 1]: mostly on whole steps, and always at the
+        end of a bin."""
+        shape = (len(start), FORECASTS_PER_WINDOW, 1)
+        whole = np.linspace(0, self.window_steps, FORECASTS_PER_WINDOW, endpoint=False)[:, None]
+        inside = self._rng.integers(self._step, size=shape) * (self._rng.random(shape) < 0.2)
         first = start + -start % self._bin_slots
-        offset = np.maximum(start + offset - first, 0)
-        return np.asarray(first + offset - offset % self._bin_slots)
+        offset = np.maximum(start + np.floor(whole) * self._step + inside - first, 0)
+        return first + offset - offset % self._bin_slots
 
-    def _demand(self, now: NDArray[np.int64]) -> NDArray[np.float64]:
-        window_slots = np.rint(layout.DEMAND_WINDOW_S * 1000 / self._slot_ms[..., None]).astype(int)
-        edges = now[..., None] + np.arange(layout.DEMAND_WINDOWS + 1) * window_slots
-        offered = np.diff(self._offered[self._rows[..., None], np.minimum(edges, self.slots)])
-        return np.where(
-            edges[..., 1:] > self.slots, np.nan, offered / window_slots / self._capacity
+    def _mean(self, fact: int, edges: Any) -> Floats:
+        """A fact's mean between consecutive `edges`."""
+        sums = np.diff(self._facts.at(edges, np.s_[fact : fact + 1])[0]) * self._tick_slots
+        known = self._known[fact] & (edges[..., 1:] <= self._slots) & (edges[..., :-1] >= 0)
+        return np.where(known, sums / np.diff(edges), np.nan)
+
+    def _series(self, sums: Floats, known: Any) -> Floats:
+        """From occupied and collided [2, cells, m, n] to the three series [cells, m, 3, n]."""
+        occupied, collided = np.where(known, sums, np.nan)
+        collided = np.where(self._split, collided, np.nan)
+        return np.stack([occupied - collided, collided, occupied], axis=2)
+
+    def _targets(self, now: Any) -> tuple[Floats, ...]:
+        step, knots = self._step, self._steps.knots.steps
+        shortest = 4 * layout.step_slots(self._slot_ms)
+        # A span's mean depends on the next knot too, so two more are trained than are served.
+        earlier = np.concatenate([[0, 0], knots[:-2]]) * step
+        served = earlier < np.maximum(shortest, layout.MAX_HORIZON_SLOTS)
+        edges = now + span_edges(self._steps) * step
+        means = np.diff(self._counts.at(edges)) / np.diff(edges) / self._preambles
+        shares = self._series(means, served & (edges[..., 1:] <= self._slots))
+
+        slot = now + np.floor(knots[SAMPLED_KNOTS] * step)
+        known = served[..., SAMPLED_KNOTS] & self._raw & (slot < self._slots)
+        slot_counts = self._series(self._counts.at(slot + 1) - self._counts.at(slot), known)
+
+        warned = np.maximum(shortest, layout.warning_slots(layout.MAX_HORIZON_SLOTS, self._slot_ms))
+        ends = now + np.maximum(np.ceil(knots * step), 1)
+        which = np.s_[corpus.CONGESTED : corpus.CONGESTED + 1]
+        congested = (self._facts.at(ends, which) - self._facts.at(now, which))[0] > 1e-3
+        known = self._known[corpus.CONGESTED] & (np.concatenate([[0], knots[:-1]]) * step < warned)
+        known = known & (ends + _UNSETTLED_STEPS * layout.step_slots(self._slot_ms) <= self._slots)
+
+        window = self._steps.window_s(self._slot_ms) * 1000 / self._slot_ms
+        return (
+            shares,
+            slot_counts,
+            np.where(known, congested, np.nan),
+            self._mean(corpus.OFFERED_LOAD, now + np.arange(layout.DEMAND_WINDOWS + 1) * window),
+            self._mean(corpus.ARRIVED_LOAD, now + np.array([-1, 0]) * step)[..., 0],
         )
 
-    def window(self, start: int) -> Window:
-        step_starts = np.arange(start, start + WINDOW_SLOTS, STEP_SLOTS) + 0 * self._rows
-        now = self._forecast_slots(start)
-        rows = self._rows[..., None]
-        knots = now[..., None] + np.arange(KNOTS) * STEP_SLOTS
-        step_means = np.diff(self._sums[:, rows, knots]) / STEP_SLOTS
-        last_slots = np.clip(knots, now[..., None] + 1, now[..., None] + MAX_HORIZON_SLOTS)
+    def window(self, index: int) -> Window:
+        step = self._step
+        start = index * self.window_steps * step
+        starts = start + np.arange(self.window_steps)[:, None] * step
+        now = self._moments(start)
+        held = now % step
         arrays = (
-            self._channel_sums(step_starts, step_starts + STEP_SLOTS).transpose(1, 0, 2),
-            (now - start) // STEP_SLOTS,
-            self._channel_sums(now - now % STEP_SLOTS, now),
-            np.broadcast_to(self._preambles, now.shape),
-            np.moveaxis(step_means / self._preambles[..., None], 0, 2),
-            np.moveaxis(self._counts[:, rows, knots], 0, 2),
-            self._congested[rows, last_slots] > self._congested[rows, now[..., None]],
-            self._demand(now),
+            self._rows(starts, np.broadcast_to(step, starts.shape)).transpose(1, 0, 2),
+            ((now - start) // step)[..., 0],
+            self._rows(now - held, held),
+            *(np.broadcast_to(each, now.shape)[..., 0] for each in (self._preambles, step)),
+            *self._targets(now),
         )
         return Window(*(torch.from_numpy(np.array(a, np.float32, order="C")) for a in arrays))
 
 
 def windows(
-    streams: Streams, cells: int, rng: np.random.Generator, recorded: Recorded | None = None
+    streams: Sequence[Stream], steps: Steps, cells: int, rng: np.random.Generator
 ) -> Batches:
     """Endless consecutive windows of `cells` streams, with a [cells, 1] mask of states to keep.
 
@@ -159,11 +236,10 @@ def windows(
     both to run for ever and to start in the middle of a burst.
     """
     while True:
-        episode = _Episode(streams, rng.integers(len(streams.preambles), size=cells), rng, recorded)
-        last_start = episode.slots - MAX_HORIZON_SLOTS - WINDOW_SLOTS - 1
-        for start in range(0, last_start, WINDOW_SLOTS):
-            keep = rng.random((cells, 1)) < (0.96 if start else 0.3)
-            yield episode.window(start), torch.from_numpy(keep)
+        episode = _Episode([streams[i] for i in rng.integers(len(streams), size=cells)], steps, rng)
+        for index in range(episode.windows):
+            keep = rng.random((cells, 1)) < (0.97 if index else 0.2)
+            yield episode.window(index), torch.from_numpy(keep)
 
 
 def side_by_side(*sources: Batches) -> Batches:

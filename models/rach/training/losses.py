@@ -1,33 +1,61 @@
-"""What training minimises: one term for each of the head's outputs."""
+"""What training minimises: a term for each of the head's outputs. A NaN target is left out."""
 
+from functools import cache
+
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
-from models.rach.layout import DEMAND_QUANTILES, STEP_SLOTS
-from models.rach.training.examples import Window
+from models.rach.knots import interpolation
+from models.rach.layout import DEMAND_QUANTILES
+from models.rach.steps import Steps
+from models.rach.training.examples import SAMPLED_KNOTS, Window, span_edges
 from models.rach.training.network import Outputs
 
+_SURPRISE = 25  # times the forecast; a larger error counts linearly
 
-def _forecast(out: Outputs, step_shares: Tensor, preambles: Tensor) -> Tensor:
+
+@cache
+def _spans(steps: Steps) -> tuple[Tensor, Tensor, Tensor]:
+    """The matrix from knots to the means of the spans around them, and each span's length in
+    steps and weight. Spans that no fast cell asks for count less."""
+    edges = span_edges(steps)
+    lengths = np.diff(edges)
+    inside = edges[:-1, None] + lengths[:, None] * (np.arange(100) + 0.5) / 100
+    means = interpolation(steps.knots.steps, inside.ravel()).reshape(-1, *inside.shape).mean(-1)
+    usual = np.median(lengths[:10])
+    weights = np.where(lengths > 3 * usual, 0.4, np.minimum(lengths / usual, 1))
+    matrix, length, weight = (
+        torch.tensor(a, dtype=torch.float32) for a in (means, lengths, weights)
+    )
+    return matrix, length, weight
+
+
+def _forecast(out: Outputs, window: Window, steps: Steps) -> Tensor:
     """Squared error over the error that the network itself expects.
 
     The weight depends on the past alone, so the optimum is still the mean, but sudden bursts
-    that nothing could foresee no longer drown the rest.
+    that nothing could foresee no longer drown the rest. Only in an almost idle cell is the error
+    capped, so that the chance of such a burst does not put traffic in its forecast.
     """
+    to_means, lengths, weights = (each.to(out.shares.device) for each in _spans(steps))
+    means = out.shares @ to_means
     with torch.no_grad():
-        variance = out.shares * (1 - out.shares) * (out.correlation + 1 / (preambles * STEP_SLOTS))
-        weight = torch.rsqrt(variance[..., 1:] + 1e-5)
-    step_means = (out.shares[..., 1:] + out.shares[..., :-1]) / 2
-    # Step means cannot see knots that zigzag.
-    zigzag = out.shares.diff(n=2).square().mean()
-    return ((step_means - step_shares).square() * weight).mean() + 5 * zigzag
+        trials = window.preambles * (window.step_slots * lengths).clamp(min=1)
+        variance = means * (1 - means) * (out.correlation + 1 / trials)
+        weight = torch.rsqrt(variance + 1e-7) * weights * ~window.shares.isnan()
+        most = _SURPRISE * means[:, 2:] + 1e-3
+    error = (means - window.shares.nan_to_num()).abs()
+    capped = torch.minimum(error, most)
+    return (capped * (2 * error - capped) * weight).mean()
 
 
-def _spread(out: Outputs, slot_counts: Tensor, preambles: Tensor) -> Tensor:
-    """Beta-binomial negative log-likelihood of raw counts at every fourth knot, less a constant."""
-    counts, share = slot_counts[..., ::4], out.shares[..., ::4].clamp(1e-5, 1 - 1e-5)
-    total = 1 / out.correlation[..., ::4] - 1
+def _spread(out: Outputs, window: Window) -> Tensor:
+    """Beta-binomial negative log-likelihood of raw counts, less a constant."""
+    counts, preambles = window.slot_counts.nan_to_num(), window.preambles
+    share = out.shares[..., SAMPLED_KNOTS].clamp(1e-6, 1 - 1e-5)
+    total = 1 / out.correlation[..., SAMPLED_KNOTS] - 1
     alpha, beta = share * total, (1 - share) * total
     log_likelihood = (
         (counts + alpha).lgamma()
@@ -37,31 +65,51 @@ def _spread(out: Outputs, slot_counts: Tensor, preambles: Tensor) -> Tensor:
         - (preambles + total).lgamma()
         + total.lgamma()
     )
-    return -log_likelihood.mean()
+    return -(log_likelihood * ~window.slot_counts.isnan()).mean()
 
 
-def _congestion(out: Outputs, congested_by: Tensor) -> Tensor:
+def _congestion(out: Outputs, window: Window) -> Tensor:
     """Discrete-time survival: each knot's hazard counts until congestion has begun."""
-    at_risk = torch.cat([torch.ones_like(congested_by[:, :1]), 1 - congested_by[:, :-1]], 1)
-    loss = binary_cross_entropy_with_logits(
-        out.hazard_logits, congested_by, at_risk, reduction="sum"
-    )
-    return loss / len(congested_by)
+    begun = window.congested_by.nan_to_num()
+    at_risk = torch.cat([torch.ones_like(begun[:, :1]), 1 - begun[:, :-1]], 1)
+    weight = at_risk * ~window.congested_by.isnan()
+    loss = binary_cross_entropy_with_logits(out.hazard_logits, begun, weight, reduction="sum")
+    return loss / len(begun)
 
 
-def _demand(out: Outputs, demand: Tensor) -> Tensor:
-    """Pinball loss; windows of unknown demand count for nothing."""
-    error = torch.log(demand.nan_to_num().clamp(max=10) + 0.5)[:, None] - out.log_demand
+def _log_load(load: Tensor) -> Tensor:
+    return torch.log(load.nan_to_num().clamp(max=10) + 0.5)
+
+
+def _demand(out: Outputs, window: Window) -> Tensor:
+    """Pinball loss."""
+    error = _log_load(window.demand)[:, None] - out.log_demand
     level = error.new_tensor(DEMAND_QUANTILES)[:, None]
-    return (torch.maximum(level * error, (level - 1) * error) * ~demand.isnan()[:, None]).mean()
+    known = ~window.demand.isnan()[:, None]
+    return (torch.maximum(level * error, (level - 1) * error) * known).mean()
 
 
-def loss(out: Outputs, window: Window) -> Tensor:
-    """`out` has a row for each of the window's forecasts, cell by cell."""
-    preambles = window.preambles.reshape(-1, 1, 1)
-    return (
-        10 * _forecast(out, window.step_shares.flatten(0, 1), preambles)
-        + 0.3 * _spread(out, window.slot_counts.flatten(0, 1), preambles)
-        + 0.5 * _congestion(out, window.congested_by.flatten(0, 1))
-        + 1.0 * _demand(out, window.demand.flatten(0, 1))
+def _arrivals(out: Outputs, window: Window) -> Tensor:
+    if out.log_arrivals is None:
+        return out.shares.new_zeros(())
+    errors = smooth_l1_loss(
+        out.log_arrivals, _log_load(window.arrivals), reduction="none", beta=0.05
+    )
+    return (errors * ~window.arrivals.isnan()).mean()
+
+
+def terms(out: Outputs, window: Window, steps: Steps) -> Tensor:
+    """The weighted terms; their sum is the loss. `out` has the window's forecasts, cell by cell."""
+    rows = Window(window.steps, *(each.flatten(0, 1) for each in window[1:]))
+    rows = rows._replace(
+        preambles=rows.preambles[:, None, None], step_slots=rows.step_slots[:, None, None]
+    )
+    return torch.stack(
+        [
+            16 * _forecast(out, rows, steps),
+            0.3 * _spread(out, rows),
+            0.6 * _congestion(out, rows),
+            1.0 * _demand(out, rows),
+            0.6 * _arrivals(out, rows),
+        ]
     )

@@ -1,58 +1,19 @@
-"""The LSTM, the DenseNet head and the burst detector."""
+"""The served network: an LSTM that takes one step each half second, and a head that reads it."""
 
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import relu, silu
 
-from models.rach import layout
-from models.rach.layout import DEMAND_WINDOWS, KNOTS, STEP_SLOTS
+from models.rach.knots import interpolation
+from models.rach.layout import DEMAND_WINDOWS, KNOTS, STEP_MS
+from models.rach.steps import TIMED
 
-FEATURES = 16
 SPREAD_KNOTS = 5
-
-
-def features(sums: Tensor) -> Tensor:
-    """Channel sums [..., CHANNELS] to inputs [..., FEATURES], scaled down for a partial step.
-
-    Logarithms let one network resolve an almost idle cell and an almost full one.
-    """
-    slots = sums[..., layout.SLOTS, None]
-    mean = sums / slots.clamp(min=1)
-    occupied, collided = mean[..., layout.OCCUPIED, None], mean[..., layout.COLLIDED, None]
-    succeeded = occupied * mean[..., layout.SPLIT_KNOWN, None] - collided
-    shares = torch.cat([occupied, collided, succeeded], -1)
-    rest = 1 - torch.cat([occupied, mean[..., layout.BARRED, None]], -1)
-    logs = torch.log(torch.cat([shares, rest], -1).clamp(min=0) + 0.005)
-    inputs = torch.cat([shares * 4 - 1, logs * 0.5 + 0.7, mean[..., layout.SLOTS :]], -1)
-    return inputs * torch.sqrt(slots / STEP_SLOTS)
-
-
-class Encoder(nn.Module):
-    """Two LSTM layers, one step per 25 slots. Its state is all that FLSP keeps of a cell."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.lower = nn.LSTM(FEATURES, width)
-        self.upper = nn.LSTM(width, width)
-        with torch.no_grad():
-            for layer in (self.lower, self.upper):
-                # Start with memories of many lengths (chrono initialisation).
-                forget = torch.empty(width).uniform_(0, 3.5)
-                layer.get_parameter("bias_ih_l0")[: 2 * width] = torch.cat([-forget, forget])
-
-    def unroll(self, steps: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Both layers' outputs at each step [steps, cells, 2 * width], and the last state."""
-        h_lower, h_upper, c_lower, c_upper = state[None].chunk(4, dim=-1)
-        lower, (h_lower, c_lower) = self.lower(features(steps), (h_lower, c_lower))
-        upper, (h_upper, c_upper) = self.upper(lower, (h_upper, c_upper))
-        return torch.cat([lower, upper], -1), torch.cat([h_lower, h_upper, c_lower, c_upper], -1)[0]
-
-    def forward(self, steps: Tensor, state: Tensor) -> Tensor:
-        """Advance `state` [cells, 4 * width] by `steps` [steps, cells, CHANNELS]."""
-        return self.unroll(steps, state)[1]
+_PARTS = TIMED.parts
+_SHARES = 2 * _PARTS
 
 
 class Outputs(NamedTuple):
@@ -60,55 +21,171 @@ class Outputs(NamedTuple):
     hazard_logits: Tensor  # [cells, KNOTS]: first congested slot falls by this knot, if not before
     correlation: Tensor  # [cells, 3, KNOTS]: beta-binomial overdispersion of each series
     log_demand: Tensor  # [cells, 2, DEMAND_WINDOWS]: quantiles of log(demand / capacity + 0.5)
+    log_arrivals: Tensor | None = None  # [cells]: the same, of the last step's new devices
 
 
-class Head(nn.Module):
-    """Emits the whole horizon at once, from the LSTM and the slots that do not yet fill a step."""
+class Spread(nn.Module):
+    """From a few values for each series [cells, 3 x SPREAD_KNOTS] to `Outputs.correlation`."""
 
-    spread_to_knots: Tensor
+    to_knots: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        one = interpolation(np.linspace(0, 1, SPREAD_KNOTS), np.linspace(0, 1, KNOTS))
+        self.register_buffer("to_knots", torch.block_diag(*[torch.from_numpy(one)] * 3), False)
+
+    def forward(self, spread: Tensor) -> Tensor:
+        return (torch.sigmoid(spread @ self.to_knots - 4) * 0.98 + 1e-4).reshape(-1, 3, KNOTS)
+
+
+class Features(nn.Module):
+    """A step's counts, levers and settings as a layer's inputs, each with a range of about one.
+
+    Logarithms let one network resolve an almost idle cell and an almost full one.
+    """
+
+    size = 40
+    to_logs: Tensor
+    floors: Tensor
+    centres: Tensor
+    scales: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # Of each part's occupied and idle shares; of the step's occupied, collided and succeeded
+        # shares; and of the pass probability.
+        to_logs = torch.zeros(_SHARES + 2, _SHARES + 4)
+        to_logs[:_PARTS, :_SHARES] = torch.cat([torch.eye(_PARTS), -torch.eye(_PARTS)], 1)
+        to_logs[:_PARTS, _SHARES : _SHARES + 3] = torch.tensor([1, 0, 1]) / _PARTS
+        to_logs[_PARTS:_SHARES, _SHARES : _SHARES + 3] = torch.tensor([0, 1, -1]) / _PARTS
+        to_logs[_SHARES, -1] = -1
+        floors = [0.003] * _PARTS + [1.002] * _PARTS + [1e-4, 1e-3, 3e-3, 1.03]
+        centres_and_scales = (
+            [(0.25, 4)] * _PARTS + [(0.1, 4)] * _PARTS + [(0, 2), (0, 0.4)]  # shares, levers
+            + [(-2, 0.7)] * _PARTS + [(-0.5, 0.7)] * _PARTS + [(-2.5, 0.5), (-4, 0.5), (-2.5, 0.6)]
+            + [(0, 1)] + [(0.5, 3)] * _PARTS  # the pass probability; loads
+            + [(3, 0.05), (3.7, 1), (2.3, 0.5), (3.7, 0.7), (4.4, 0.8), (0, 0.6), (0, 0.5)]
+            + [(0.5, 1)] * 5 + [(0, 2)] * 2
+        )  # fmt: skip
+        centres, scales = zip(*centres_and_scales, strict=True)
+        constants = {"to_logs": to_logs, "floors": floors, "centres": centres, "scales": scales}
+        for name, values in constants.items():
+            self.register_buffer(name, torch.as_tensor(values, dtype=torch.float32), False)
+
+    def forward(self, shares: Tensor, levers: Tensor, settings: Tensor, extra: Tensor) -> Tensor:
+        """`shares` is [..., 2 x parts]; `settings` are a row's channels from PER_CAPACITY on."""
+        means = torch.cat([shares, levers], -1)
+        logs = torch.log((means @ self.to_logs + self.floors).clamp(min=1e-4))
+        loads = torch.tanh(shares[..., :_PARTS] * settings[..., :1] * 0.7)
+        return (torch.cat([means, logs, loads, settings, extra], -1) - self.centres) * self.scales
+
+
+def _split(rows: Tensor) -> tuple[Tensor, ...]:
+    """Rows of channels as each part's shares, the step's fill, its levers (all three over a whole
+    step's slots), the last update's levers, and the settings."""
+    sizes = [TIMED.summed_channels, 1, 2, TIMED.channels - TIMED.PER_CAPACITY]
+    summed, step_slots, last_levers, settings = rows.split(sizes, -1)
+    shares, fill, levers = (summed / step_slots).split([_SHARES, 1, 2], -1)
+    return (shares * _PARTS).clamp(0, 1), fill, levers, last_levers, settings
+
+
+class Encoder(nn.Module):
+    """Its state is all that FLSP keeps of a cell: the LSTM's, then the last step's shares."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        inputs, growth = 2 * width + FEATURES, width * 3 // 2
-        self.dense = nn.ModuleList(nn.Linear(inputs + i * growth, growth) for i in range(2))
-        self.sizes = [KNOTS, KNOTS, 3 * SPREAD_KNOTS, 2 * DEMAND_WINDOWS]
-        self.forecaster = nn.Linear(inputs + 2 * growth, sum(self.sizes))
-        self.detector = nn.Sequential(
-            nn.Linear(inputs + 2 * growth, width // 2), nn.SiLU(), nn.Linear(width // 2, KNOTS)
-        )
-        spread = layout.interpolation(np.linspace(0, 1, SPREAD_KNOTS), np.linspace(0, 1, KNOTS))
-        self.register_buffer("spread_to_knots", torch.from_numpy(spread))
+        self.sizes = [width, width, _SHARES]
+        self.features = Features()
+        self.reader = nn.Linear(Features.size, width)
+        self.lstm = nn.LSTM(width, width)
+        with torch.no_grad():
+            # Start with memories of many lengths (chrono initialisation).
+            forget = torch.empty(width).uniform_(0, 3)
+            self.lstm.get_parameter("bias_ih_l0")[: 2 * width] = torch.cat([-forget, forget])
 
-    def forward(self, hidden: Tensor, leftover: Tensor) -> Outputs:
-        """`hidden` is [cells, 2 * width]; `leftover` is channel sums, [cells, CHANNELS]."""
-        x = torch.cat([hidden, features(leftover)], -1)
-        for layer in self.dense:
-            x = torch.cat([x, silu(layer(x))], -1)
-        busy, clash, spread, demand = self.forecaster(x).split(self.sizes, -1)
-        occupied = torch.sigmoid(busy - 1)
-        collided = occupied * torch.sigmoid(clash - 1)
-        spread = spread.reshape(-1, 3, SPREAD_KNOTS) @ self.spread_to_knots
+    def unroll(self, steps: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The output and the shares at each step [steps, cells, ...], and the last state."""
+        shares, _, levers, _, settings = _split(steps)
+        inputs = self.features(shares, levers, settings, levers[..., :1].expand_as(levers) * levers)
+        hidden, cell, _ = state[None].split(self.sizes, -1)
+        outputs, (hidden, cell) = self.lstm(silu(self.reader(inputs)), (hidden, cell))
+        return outputs, shares, torch.cat([hidden, cell, shares[-1:]], -1)[0]
+
+    def forward(self, steps: Tensor, state: Tensor) -> Tensor:
+        """Advance `state` by `steps` [steps, cells, channels]."""
+        return self.unroll(steps, state)[2]
+
+
+class Head(nn.Module):
+    """Emits the whole horizon at once, from the LSTM and the latest half second of counts."""
+
+    part_starts: Tensor
+    window_starts: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        inputs, wide = width + Features.size, width * 5 // 3
+        self.features, self.spread = Features(), Spread()
+        self.first, self.second = nn.Linear(inputs, wide), nn.Linear(wide, wide)
+        self.level = nn.Linear(inputs, KNOTS, bias=False)
+        self.sizes = [KNOTS, KNOTS, KNOTS, 3 * SPREAD_KNOTS, 2 * DEMAND_WINDOWS, 1]
+        self.output = nn.Linear(wide, sum(self.sizes))
+        starts = torch.arange(2.0 * _PARTS)
+        self.register_buffer("part_starts", starts - _PARTS, False)
+        self.register_buffer("window_starts", starts[:_PARTS] - starts[:, None], False)
+
+    def _latest(self, before: Tensor, since: Tensor, fill: Tensor) -> Tensor:
+        """The shares of four parts that end now, from the last step and the unfinished one."""
+        now = fill * _PARTS
+        parts = torch.cat([each.reshape(-1, 2, _PARTS) for each in (before, since)], -1)
+        filled = (now - self.part_starts).clamp(1e-4, 1)
+        overlap = relu(1 - (now[..., None] + self.window_starts).abs())
+        return ((parts / filled[:, None]) @ overlap).reshape(-1, _SHARES).clamp(max=1)
+
+    def forward(self, hidden: Tensor, before: Tensor, leftover: Tensor) -> Outputs:
+        """Each argument has a row for each cell; `before` is the last whole step's shares."""
+        since, fill, _, levers, settings = _split(leftover)
+        phase = torch.cat([fill, fill.sqrt()], -1)
+        inputs = self.features(self._latest(before, since, fill), levers, settings, phase)
+        inputs = torch.cat([hidden, inputs], -1)
+        x = silu(self.first(inputs))
+        x = x + silu(self.second(x))
+        busy, clash, hazard, spread, demand, arrivals = self.output(x).split(self.sizes, -1)
+        occupied = torch.sigmoid(busy + self.level(inputs))
+        collided = occupied * torch.sigmoid(clash)
         return Outputs(
-            shares=torch.stack([occupied - collided, collided, occupied], 1),
-            hazard_logits=self.detector(x) * 2 - 5,
-            correlation=torch.sigmoid(spread - 4) * 0.98 + 1e-4,
+            shares=torch.cat([occupied - collided, collided, occupied], 1).reshape(-1, 3, KNOTS),
+            hazard_logits=hazard * 2 - 5,
+            correlation=self.spread(spread),
             log_demand=demand.reshape(-1, 2, DEMAND_WINDOWS),
+            log_arrivals=arrivals.reshape(-1),
         )
 
 
 class Network(nn.Module):
+    steps = TIMED
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.width = width
-        self.encoder = Encoder(width)
-        self.head = Head(width)
-        self.state_floats = 4 * width
+        self.settings = {"width": width, "step_ms": STEP_MS}
+        self.encoder, self.head = Encoder(width), Head(width)
+        self.state_floats = sum(self.encoder.sizes)
+
+    def forward(self, state: Tensor, leftover: Tensor) -> Outputs:
+        hidden, _, before = state.split(self.encoder.sizes, -1)
+        outputs: Outputs = self.head(hidden, before, leftover)
+        return outputs
 
     def through(
         self, steps: Tensor, state: Tensor, steps_seen: Tensor, leftover: Tensor
     ) -> tuple[Outputs, Tensor]:
         """A training window's forecasts, cell by cell, and the state at its end."""
-        hidden, after = self.encoder.unroll(steps, state)
-        hidden = torch.cat([state[None, :, : 2 * self.width], hidden])
-        seen = hidden[steps_seen.long(), torch.arange(len(state))[:, None]]
-        return self.head(seen.flatten(0, 1), leftover.flatten(0, 1)), after
+        *by_step, after = self.encoder.unroll(steps, state)
+        hidden, _, before = state[None].split(self.encoder.sizes, -1)
+        cells = len(state)
+        at = (steps_seen.long() * cells + torch.arange(cells)[:, None]).flatten()
+        seen = (
+            torch.cat(pair).flatten(0, 1).index_select(0, at)
+            for pair in zip((hidden, before), by_step, strict=True)
+        )
+        return self.head(*seen, leftover.flatten(0, 1)), after

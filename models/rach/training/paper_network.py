@@ -1,18 +1,30 @@
 """The FLSP paper's own networks: a recursive forecaster, and a burst detector that reads it."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, relu
 
-from models.rach import layout
-from models.rach.layout import CHANNELS, DEMAND_WINDOWS, KNOTS, STEP_SLOTS
-from models.rach.training.network import FEATURES, SPREAD_KNOTS, Outputs, features
+from models.rach.layout import DEMAND_WINDOWS, KNOTS
+from models.rach.steps import SLOTTED
+from models.rach.training.network import SPREAD_KNOTS, Outputs, Spread
 
+CHANNELS, STEP_SLOTS, FEATURES = SLOTTED.channels, SLOTTED.STEP_SLOTS, 16
 FRESH_STEPS = 4  # the detector's chunk starts with the last 100 slots
 _FRESH_FLOATS = FRESH_STEPS * CHANNELS
-_SETTINGS = CHANNELS - layout.SLOTS
+_SETTINGS = CHANNELS - SLOTTED.SLOTS
 _DETECTOR_WIDTH = 128
+
+
+def features(sums: Tensor) -> Tensor:
+    """Channel sums [..., CHANNELS] to inputs [..., FEATURES]. Logarithms let one network resolve
+    an almost idle cell and an almost full one."""
+    mean = sums / STEP_SLOTS
+    occupied, collided = mean[..., SLOTTED.OCCUPIED, None], mean[..., SLOTTED.COLLIDED, None]
+    succeeded = occupied * mean[..., SLOTTED.SPLIT_KNOWN, None] - collided
+    shares = torch.cat([occupied, collided, succeeded], -1)
+    rest = 1 - torch.cat([occupied, mean[..., SLOTTED.BARRED, None]], -1)
+    logs = torch.log(torch.cat([shares, rest], -1).clamp(min=0) + 0.005)
+    return torch.cat([shares * 4 - 1, logs * 0.5 + 0.7, mean[..., SLOTTED.SLOTS :]], -1)
 
 
 class Encoder(nn.Module):
@@ -84,8 +96,6 @@ class DenseNet(nn.Module):
 class Detector(nn.Module):
     """Two layers on a chunk. Beyond the paper, they also give the intervals and the demand."""
 
-    spread_to_knots: Tensor
-
     def __init__(self, dropout: float) -> None:
         super().__init__()
         self.sizes = [KNOTS, 3 * SPREAD_KNOTS, 2 * DEMAND_WINDOWS]
@@ -95,17 +105,14 @@ class Detector(nn.Module):
             nn.Dropout(dropout),
             nn.Linear(_DETECTOR_WIDTH, sum(self.sizes)),
         )
-        spread = layout.interpolation(np.linspace(0, 1, SPREAD_KNOTS), np.linspace(0, 1, KNOTS))
-        self.register_buffer("spread_to_knots", torch.from_numpy(spread))
+        self.spread = Spread()
 
     def forward(self, chunk: Tensor, settings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """`chunk` is shares, [cells, FRESH_STEPS + KNOTS, 2]. Gives the last three `Outputs`."""
+        """`chunk` is shares, [cells, FRESH_STEPS + KNOTS, 2]. Gives the next three `Outputs`."""
         shares = chunk.flatten(1)
         inputs = [shares * 4 - 1, torch.log(shares.clamp(min=0) + 0.005) * 0.5 + 0.7, settings]
         hazard, spread, demand = self.layers(torch.cat(inputs, -1)).split(self.sizes, -1)
-        spread = spread.reshape(-1, 3, SPREAD_KNOTS) @ self.spread_to_knots
-        correlation = torch.sigmoid(spread - 4) * 0.98 + 1e-4
-        return hazard * 2 - 5, correlation, demand.reshape(-1, 2, DEMAND_WINDOWS)
+        return hazard * 2 - 5, self.spread(spread), demand.reshape(-1, 2, DEMAND_WINDOWS)
 
 
 def _at_knots(step_means: Tensor, held_slots: Tensor) -> Tensor:
@@ -116,6 +123,8 @@ def _at_knots(step_means: Tensor, held_slots: Tensor) -> Tensor:
 
 
 class PaperNetwork(nn.Module):
+    steps = SLOTTED
+
     def __init__(self, width: int, rnn: str, dropout: float) -> None:
         super().__init__()
         self.settings = {"preset": "paper", "width": width, "rnn": rnn, "dropout": dropout}
@@ -129,13 +138,13 @@ class PaperNetwork(nn.Module):
 
         The first completes the unfinished step, `leftover`. Gives shares, [cells, KNOTS, 2].
         """
-        split_known = settings[:, layout.SPLIT_KNOWN - layout.SLOTS, None]
+        split_known = settings[:, SLOTTED.SPLIT_KNOWN - SLOTTED.SLOTS, None]
         reported = torch.cat([torch.ones_like(split_known), split_known], -1)
         shares = [self.dense_net(memory[1])]
         for step in range(KNOTS - 1):
             slot = torch.cat([shares[-1] * reported, settings], -1)
             if step == 0:
-                sums = leftover + slot * (STEP_SLOTS - leftover[:, layout.SLOTS, None])
+                sums = leftover + slot * (STEP_SLOTS - leftover[:, SLOTTED.SLOTS, None])
             else:
                 sums = slot * STEP_SLOTS
             memory = self.encoder.step(features(sums), memory)
@@ -146,11 +155,13 @@ class PaperNetwork(nn.Module):
         """Forecast from a copy of `state`, so that no forecast ever enters what is kept."""
         memory, fresh = self.encoder.split(state)
         latest = fresh[:, -1] + leftover
-        settings = latest[:, layout.SLOTS :] / latest[:, layout.SLOTS, None].clamp(min=1)
-        knots = _at_knots(self.recurse(memory, leftover, settings), leftover[:, layout.SLOTS, None])
+        settings = latest[:, SLOTTED.SLOTS :] / latest[:, SLOTTED.SLOTS, None].clamp(min=1)
+        knots = _at_knots(
+            self.recurse(memory, leftover, settings), leftover[:, SLOTTED.SLOTS, None]
+        )
         # The detector is a network apart: its errors do not train the forecaster.
-        chunk = torch.cat([fresh[..., : layout.SLOTS] / STEP_SLOTS, knots.detach()], 1)
-        occupied, collided = knots[..., layout.OCCUPIED], knots[..., layout.COLLIDED]
+        chunk = torch.cat([fresh[..., : SLOTTED.SLOTS] / STEP_SLOTS, knots.detach()], 1)
+        occupied, collided = knots[..., SLOTTED.OCCUPIED], knots[..., SLOTTED.COLLIDED]
         shares = torch.stack([relu(occupied - collided), collided, occupied], 1)
         return Outputs(shares, *self.detector(chunk, settings))
 

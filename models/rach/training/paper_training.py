@@ -2,14 +2,15 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from models.folders.folder import ModelFolder
+from models.rach.training import corpus
 from models.rach.training.examples import Batches, Window, windows
-from models.rach.training.fitting import BATCH_CELLS, fit, graphs, served, training_streams
+from models.rach.training.fitting import fit, graphs
 from models.rach.training.paper_network import PaperNetwork
 
-_FORECASTS_PER_WINDOW = 12  # each is a recursion of its own to run and differentiate
+BATCH_CELLS = 32
+_FORECASTS = np.s_[:, ::3]  # each is a recursion of its own to run and differentiate
 
 
 def fit_paper(network: PaperNetwork, batches: Batches, steps: int) -> None:
@@ -18,7 +19,7 @@ def fit_paper(network: PaperNetwork, batches: Batches, steps: int) -> None:
 
     def thinned() -> Batches:
         for (inputs, *by_forecast), keep in batches:
-            some = (rows[:, :_FORECASTS_PER_WINDOW].to(device) for rows in by_forecast)
+            some = (rows[_FORECASTS].to(device) for rows in by_forecast)
             yield Window(inputs.to(device), *some), keep.to(device)
 
     # Wide layers need smaller steps.
@@ -27,27 +28,18 @@ def fit_paper(network: PaperNetwork, batches: Batches, steps: int) -> None:
     network.cpu().eval()
 
 
-class _ServedHead(nn.Module):
-    def __init__(self, network: PaperNetwork) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, state: Tensor, leftover: Tensor) -> tuple[Tensor, ...]:
-        return served(self.network(state, leftover))
-
-
-def export(network: PaperNetwork, command: str, seed: int) -> ModelFolder:
-    files = graphs(network.encoder, _ServedHead(network), network.state_floats)
-    return ModelFolder.new("rach", files, command, seed, network.settings, prefix="rach-paper")
+def export(network: PaperNetwork, seed: int) -> ModelFolder:
+    files = graphs(network)
+    return ModelFolder.new("rach", files, seed=seed, settings=network.settings, prefix="rach-paper")
 
 
 def train(cells: int, steps: int, width: int, rnn: str, dropout: float, seed: int) -> ModelFolder:
     torch.manual_seed(seed)
     network = PaperNetwork(width, rnn, dropout)
-    batches = windows(training_streams(cells, seed), BATCH_CELLS, np.random.default_rng(seed))
-    fit_paper(network, batches, steps)
-    command = (
-        f"slotcast rach train --preset paper --cells {cells} --steps {steps} --width {width} "
-        f"--rnn {rnn} --dropout {dropout} --seed {seed}"
-    )
-    return export(network, command, seed)
+    # Its steps say nothing of limits or slow slots, so it learns only from cells without them.
+    streams = corpus.simulate(cells, seed, corpus.MIX)
+    unusable = network.steps.unusable(np.array([stream.conditions for stream in streams]))
+    streams = [stream for row, stream in enumerate(streams) if row not in unusable]
+    rng = np.random.default_rng(seed)
+    fit_paper(network, windows(streams, network.steps, BATCH_CELLS, rng), steps)
+    return export(network, seed)

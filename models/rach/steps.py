@@ -1,0 +1,161 @@
+"""How slots become a network's steps. Training and serving share it; a card says which kind.
+
+A step's input is a row of channels. The leading ones are sums over its slots, so a step can be
+filled piecemeal, and it makes no difference how a stream is split into updates.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from models.rach import layout
+from models.rach.knots import Knots
+from models.rach.layout import KNOTS
+
+LONGEST_TRAINED_BIN_STEPS = 20
+_LONGEST_TRAINED_BARRING_S = 64
+
+Floats = NDArray[np.float64]
+
+
+class Steps(Protocol):
+    parts: int  # in a step, each with counts of its own
+    summed_channels: int  # each part's occupied share, then each collided share, then the slots ...
+    channels: int
+    knots: Knots
+    warm_steps: int
+
+    def slots(self, slot_ms: ArrayLike) -> Any:
+        """In a step."""
+
+    def window_s(self, slot_ms: Floats) -> Floats:
+        """The length of a window of demand."""
+
+    def rows(self, shares: Floats, slots: Floats, conditions: Floats) -> NDArray[np.float32]:
+        """[..., channels], from the shares summed over each part [..., 2 x parts], the slots
+        that they cover [...], and conditions that broadcast to [..., CONDITIONS]."""
+
+    def unusable(self, conditions: Floats) -> dict[int, tuple[str, str]]:
+        """The rows that say something that this kind cannot take in: the field, and why."""
+
+
+class TimedSteps:
+    """A step is half a second, or one slot if that is longer, so that fast and slow cells look
+    alike to the network. It reads the step's four quarters."""
+
+    parts = 4
+    SLOTS, BARRED, BACKOFF, STEP_SLOTS, LAST_BARRED, LAST_BACKOFF, PER_CAPACITY = range(8, 15)
+    summed_channels = 11
+    channels = 26
+    knots = Knots((0, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 6, 8, 12, 18, 34, 80, 200), 0.01)
+    warm_steps = 20
+
+    # Each condition enters as its logarithm, within the range that training covers. One that is
+    # not told takes the high end. Cells faster than 1 ms differ from those only by less noise.
+    _LOW = np.array([4, 1, 1, 1, 0.25, 3, 1, 4, 10])
+    _HIGH = np.array([64, 10_240, 1, np.inf, 64, 128, 1, _LONGEST_TRAINED_BARRING_S, 2**19])
+
+    def slots(self, slot_ms: ArrayLike) -> Any:
+        return layout.step_slots(slot_ms)
+
+    def window_s(self, slot_ms: Floats) -> Floats:
+        return np.asarray(self.slots(slot_ms) * slot_ms / 1000)
+
+    def rows(self, shares: Floats, slots: Floats, conditions: Floats) -> NDArray[np.float32]:
+        rows = np.empty((*slots.shape, self.channels), np.float32)
+        rows[..., : self.SLOTS] = shares
+        rows[..., self.SLOTS :] = self._describe(conditions)
+        rows[..., self.SLOTS : self.summed_channels] *= slots[..., None]
+        return rows
+
+    def _describe(self, conditions: Floats) -> NDArray[np.float32]:
+        """One slot's channels, from SLOTS on."""
+        given = conditions.T
+        preambles, slot_ms, split_known, bin_slots, grants, detectable, passing, _, _ = given
+        told = ~np.isnan(given)
+        logs = np.log(np.maximum(np.fmin(conditions, self._HIGH), self._LOW)).T
+        step = self.slots(slot_ms)
+        barred = np.fmax(1 - passing, 0)
+        # A backoff counts from 10 ms, or in a slow cell from a fiftieth of a slot.
+        backoff = logs[layout.BACKOFF_MS] - np.log(np.maximum(slot_ms / 50, 10))
+        backoff = np.maximum(backoff, 0) * told[layout.BACKOFF_MS]
+        bins = self.parts * np.minimum((bin_slots - 1) / step, LONGEST_TRAINED_BIN_STEPS)
+        columns = (
+            told[layout.PREAMBLES],
+            barred,
+            backoff,
+            step,
+            barred,
+            backoff,
+            preambles / layout.capacity(preambles, grants, detectable),
+            logs[layout.PREAMBLES],
+            logs[layout.SLOT_MS],
+            logs[layout.GRANTS],
+            logs[layout.DETECTABLE],
+            np.log1p(bins),
+            (barred > 0) * (logs[layout.BARRING_TIME_S] - np.log(4)),
+            split_known,
+            *told[layout.GRANTS : layout.BARRING_TIME_S],
+            told[layout.BACKOFF_MS],
+        )
+        return np.array(columns, np.float32).T
+
+    def unusable(self, conditions: Floats) -> dict[int, tuple[str, str]]:
+        return {}
+
+
+class SlotSteps:
+    """A step is 25 slots, as in the paper's network and the model folders of 0.2.0 and before."""
+
+    parts = 1
+    OCCUPIED, COLLIDED, SLOTS, SPLIT_KNOWN = range(4)
+    BARRED = 8
+    STEP_SLOTS = 25
+    summed_channels = channels = 10
+    knots = Knots(range(KNOTS), 1 / STEP_SLOTS)
+    warm_steps = 80
+
+    def slots(self, slot_ms: ArrayLike) -> Any:
+        return np.full(np.shape(slot_ms), self.STEP_SLOTS)
+
+    def window_s(self, slot_ms: Floats) -> Floats:
+        return np.full_like(slot_ms, 0.5)
+
+    def rows(self, shares: Floats, slots: Floats, conditions: Floats) -> NDArray[np.float32]:
+        preambles, slot_ms, split_known, bin_slots, _, _, passing, barring_time_s, _ = conditions.T
+        barred = np.fmax(1 - passing, 0)
+        barring_time_s = np.fmax(np.minimum(barring_time_s, _LONGEST_TRAINED_BARRING_S), 4)
+        columns = (
+            np.ones_like(barred),
+            split_known,
+            np.log(preambles / 54),
+            np.log(slot_ms / 5),
+            np.log(np.minimum(bin_slots, 2000)) / 4,
+            ~np.isnan(passing),
+            barred,
+            (barred > 0) * np.log(barring_time_s / 4) / 2,
+        )
+        summed = slots[..., None] * np.array(columns).T
+        return np.concatenate([shares, summed], axis=-1, dtype=np.float32)
+
+    def unusable(self, conditions: Floats) -> dict[int, tuple[str, str]]:
+        slot_ms = conditions[:, layout.SLOT_MS]
+        problems = (
+            ("detectable", ~np.isnan(conditions[:, layout.DETECTABLE]), "cannot use it"),
+            ("grants", ~np.isnan(conditions[:, layout.GRANTS]), "cannot use it"),
+            ("slot_ms", (slot_ms < 1) | (slot_ms > 40), "takes only 1 to 40"),
+        )
+        return {
+            row: (field, f"the model being served {why}; the default model has no such limit")
+            for field, wrong, why in problems
+            for row in wrong.nonzero()[0].tolist()
+        }
+
+
+TIMED, SLOTTED = TimedSteps(), SlotSteps()
+
+
+def of_card(settings: Mapping[str, Any]) -> Steps:
+    return TIMED if "step_ms" in settings else SLOTTED

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from service import operations
 from service.devices import routes as devices
 from service.errors import ApiError, ErrorResponse, internal_error, invalid
+from service.events import routes as events
 from service.http import docs
 from service.http.access import HEALTH_PATHS
 from service.http.bodies import error_response, json_response
@@ -26,6 +27,7 @@ ROUTERS = (
     timing_advance.router,
     devices.router,
     repetition.router,
+    events.router,
     operations.router,
     page.router,
 )

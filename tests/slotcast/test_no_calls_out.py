@@ -14,7 +14,7 @@ from harness.processes import Service, clean_environment, slotcast
 from harness.subjects import use_every_subject
 
 COMMANDS = (
-    "rach backtest --cells 1 --slots 3000",
+    "rach backtest --cells 1 --slots 6800",
     "repetition train --blocks 200",
     "load --cells 1 --seconds 0.5 --url {url}",
 )

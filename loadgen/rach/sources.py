@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.rach.data.traces import NO_UPDATE, Traces
-from models.rach.simulation.closed_loop import ControlledCells, Controller, outcome_columns
+from models.rach.simulation.closed_loop import ControlledCells, Controller, Decision, Station, no_control, reactive
+from models.rach.simulation.scenarios import draw_cells
 from models.rach.simulation.runs import UPDATE_SLOTS
 from models.reports.results import ResultTable
 
@@ -73,31 +74,38 @@ class Replay:
 
 
 class ClosedLoop:
-    """Barred by a local rule, or with none given, by the service's advice."""
+    """Simulated cells under a local rule, or with none given, under the service's advice."""
 
-    split_known, bin_slots, update_slots, reacts = True, 1, UPDATE_SLOTS, True
+    split_known, bin_slots, reacts = False, 1, True
 
     def __init__(self, cells: ControlledCells, name: str, rule: Controller | None) -> None:
         self._cells, self._name, self._rule = cells, name, rule
-        self.preambles, self.slot_ms = cells.simulator.preambles, cells.simulator.slot_ms
+        simulator, self.update_slots = cells.simulator, cells.update_slots
+        self.preambles, self.slot_ms = simulator.preambles, simulator.slot_ms
+        self.grants, self.detectable = simulator.grants, simulator.detectable
 
     def next_tick(self) -> Tick:
         starts = np.full(len(self.preambles), self._cells.simulator.now)
-        self._last = self._cells.step()
-        return Tick(starts, np.stack([self._last.succeeded, self._last.collided], axis=1))
+        self._cells.step()
+        occupied = self._cells.occupied
+        return Tick(starts, np.stack([occupied, np.zeros_like(occupied)], axis=1))
 
-    def barring(self, cell: int) -> dict[str, float]:
-        return {
-            "pass_probability": float(self._cells.in_force[cell]),
-            "time_s": self._cells.barring_time_s,
-            "delay_s": self._cells.delay_s,
-        }
+    def levers(self) -> dict[str, dict[str, Any]]:
+        return self._cells.levers()
+
+    def barring(self, cell: int) -> dict[str, float]:  # TEMPORARY
+        return self.levers()["barring"] | {"pass_probability": float(self._cells.in_force[cell])}
 
     def act(self, advice: NDArray[np.float64]) -> None:
-        if self._rule:
-            advice = self._rule(self._last, self._cells)
-        self._cells.announce(np.where(np.isnan(advice), self._cells.announced, advice))
+        self._cells.obey(self._rule(self._cells) if self._rule else Decision(*np.atleast_2d(advice)))
 
     def tables(self) -> list[ResultTable]:
-        row = {"control": self._name, **outcome_columns(self._cells)}
+        row = {"control": self._name, **self._cells.outcome()}
         return [ResultTable("control", "What became of the simulated devices", [row])]
+
+
+def closed_loop(control: str, scenario: str, cells: int, seed: int, station: Station) -> ClosedLoop:
+    """`control` is none, reactive or forecast."""
+    rules = {"none": no_control, "reactive": reactive(station), "forecast": None}
+    controlled = ControlledCells(draw_cells(scenario, cells, seed), seed, station)
+    return ClosedLoop(controlled, control, rules[control])

@@ -1,9 +1,12 @@
 """What access barring to broadcast, given the forecast of demand."""
 
+from itertools import chain, repeat
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from models.rach.layout import DEMAND_WINDOW_S, DEMAND_WINDOWS
+from models.rach.layout import DEMAND_WINDOWS
 
 # ac-BarringFactor of TS 36.331, and 1 for leaving the barring element out.
 FACTORS = np.array([0, 5, 10, 15, 20, 25, 30, 40, 50, 60, 70, 75, 80, 85, 90, 95, 100]) / 100
@@ -17,6 +20,12 @@ _BARRED_RANGE_S = (5, 13)
 _CAUTION = (2, 0.5)  # times the step from the median demand to its 85th percentile
 _EASING_MARGIN = (0.88, 0.95)
 _UNBARRED_WEIGHT = 0.3  # of a second, taken off that time for each second unbarred
+
+_PLAN_STEP_S = 0.5
+_BACK_AFTER = range(6, 11)  # steps: a barred device waits 0.7 to 1.3 times the barring time
+_PLANNED_SIZE = 1.1
+_PLANNED_LOAD = 0.95
+_LONGEST_DRAIN_STEPS = 1200
 
 
 def allowed(wanted: ArrayLike) -> NDArray[np.float64]:
@@ -32,28 +41,59 @@ def time_barred(
     return np.asarray(np.clip(np.add(change_s, before_s), 0, _BARRED_RANGE_S[1]))
 
 
-def advise(
+def advise(log_demand: Any, held: Any, barred_s: Any, delay_s: Any) -> Any:  # TEMPORARY
+    return factor(log_demand, held, barred_s, delay_s * 2, np.zeros(len(held)))
+
+
+def factor(
     log_demand: NDArray[np.float32],
     held: ArrayLike,
     barred_s: NDArray[np.float64],
-    delay_s: ArrayLike,
-    target_load: float = TARGET_LOAD,
+    delay_windows: ArrayLike,
+    planned: NDArray[np.float64],
 ) -> NDArray[np.float64]:
     """The pass probability [cells] that keeps the load under capacity once it acts.
 
     Demand counts the devices that want to start, barred ones coming back included, so a cell
-    that only looks calm stays barred. Easing from `held`, the last advice, needs a margin.
+    that only looks calm stays barred. It is the network's, or `planned` if that is more. Easing
+    from `held`, the last advice, needs a margin.
     """
-    position = np.minimum(np.divide(delay_s, DEMAND_WINDOW_S), DEMAND_WINDOWS - 1)
+    position = np.minimum(delay_windows, DEMAND_WINDOWS - 1)
     weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position[..., None, None]), 0)
     median, high = (np.exp(np.vecdot(log_demand, weights)) - 0.5).T[..., None]
     caution, margin = (
         np.interp(barred_s[:, None], _BARRED_RANGE_S, ends) for ends in (_CAUTION, _EASING_MARGIN)
     )
     # The harder a cell is barred, the longer a barred device waits, and the more caution costs.
-    load = FACTORS * (median + caution * FACTORS**2 * np.maximum(high - median, 0))
+    demand = median + caution * FACTORS**2 * np.maximum(high - median, 0)
+    load = FACTORS * np.maximum(demand, planned[:, None])
     least, most = (
-        FACTORS[np.maximum((load <= target_load * share).sum(axis=1) - 1, 1)]
+        FACTORS[np.maximum((load <= TARGET_LOAD * share).sum(axis=1) - 1, 1)]
         for share in (margin, 1)
     )
     return np.asarray(np.clip(allowed(held), least, most))
+
+
+def planned_demand(
+    load: NDArray[np.float64], step_s: float, usual_load: float, jitter_s: float, points: int
+) -> tuple[NDArray[np.float64], float]:
+    """The demand over `usual_load` that a burst will bring while it is barred, and its step.
+
+    `load` is the burst's new devices, a value each `step_s`. It is taken a little larger, earlier
+    and later than that, and the devices that are barred come back until all are through.
+    """
+    grid_s = np.arange(len(load)) * step_s
+    times_s = np.arange(0, grid_s[-1], _PLAN_STEP_S)
+    shifted = [np.interp(times_s + shift * jitter_s, grid_s, load) for shift in (-2, 0, 2)]
+    surplus = np.maximum(np.max(shifted, axis=0) - usual_load, 0) * _PLANNED_SIZE
+    barred, planned = [0.0] * _BACK_AFTER.stop, []
+    for new in chain(surplus.tolist(), repeat(0.0, _LONGEST_DRAIN_STEPS)):
+        back = barred[-_BACK_AFTER.stop + 1 : -_BACK_AFTER.start + 1]
+        planned.append(new + sum(back) / len(back))
+        barred.append(max(usual_load + planned[-1] - _PLANNED_LOAD, 0))
+        if len(planned) > len(surplus) and not any(barred[-_BACK_AFTER.stop :]):
+            break
+    every = -(-len(planned) // (points - 1))  # the last point stays 0
+    padded = np.zeros(points * every)
+    padded[: len(planned)] = planned
+    return np.minimum(padded.reshape(points, every).max(axis=1), 100), every * _PLAN_STEP_S

@@ -1,62 +1,114 @@
-"""Closed-loop backtest: the advice beside no control and the best of many reactive rules."""
+"""Closed-loop backtest: the advice beside no control and the best of many plain rules."""
 
-from dataclasses import astuple
+from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from tqdm import tqdm
+import numpy as np
+from numpy.typing import NDArray
 
-from models.rach.barring import TARGET_LOAD
+from models.progress import track
+from models.rach.evaluation.announcements import FIRST_SCORED_TURN, Announcements
 from models.rach.predictor import Predictor
-from models.rach.simulation import closed_loop
+from models.rach.simulation import clocked
 from models.rach.simulation.closed_loop import (
+    Advised,
+    ControlledCells,
     Controller,
     FixedFactor,
-    ForecastControl,
+    LongestBackoff,
     Proportional,
+    Station,
+    no_control,
+    run,
 )
 from models.rach.simulation.scenarios import draw_cells
+from models.rach.simulation.simulator import Cell
 from models.reports.results import ResultTable
 
-DELAY_BUDGET_S = 0.125
+_DELAY_BUDGET_S = 0.125
+_SCORED_TURNS = 3  # at least, in each clocked cell
 
-_FIXED = [
-    FixedFactor(above, round(above - gap, 2), factor)
-    for above, gap, factor in product((0.3, 0.35, 0.4, 0.55), (0, 0.08), (0.3, 0.6, 0.7, 0.8))
-]
-_PROPORTIONAL = [
-    Proportional(*pair) for pair in product((0.35, 0.4, 0.45, 0.55, 0.8), (0.2, 0.5, 0.7))
-]
+
+def plain_rules(station: Station) -> list[tuple[str, Controller]]:
+    """Rules on occupancy alone for these levers, each beside its family's name."""
+    barring: list[tuple[str, Controller]] = []
+    if station.delay_s is not None:
+        barring += [
+            ("fixed factor", FixedFactor(above, above - 0.08, factor))
+            for above, factor in product((0.2, 0.35, 0.5), (0.3, 0.5, 0.7))
+        ]
+        barring += [
+            ("proportional", Proportional(*pair)) for pair in product((0.35, 0.55), (0.2, 0.5))
+        ]
+    if station.max_backoff_ms is None:
+        return barring
+    return [
+        *(("backoff", LongestBackoff(above)) for above in (0.2, 0.25, 0.3, 0.35, 0.4, 0.5)),
+        *(("backoff and barring", LongestBackoff(0.3, rule)) for _, rule in barring[3:]),
+    ]
+
+
+def scored_from_s(cells: Sequence[Cell]) -> NDArray[np.float64]:
+    """A clocked cell counts from halfway between its fifth burst and its sixth; others from 0."""
+    turns = [clocked.turns_s(cell)[FIRST_SCORED_TURN - 1 : FIRST_SCORED_TURN + 1] for cell in cells]
+    return np.array([(each[0, 1] + each[1, 0]) / 2 if len(each) == 2 else 0 for each in turns])
+
+
+def best_rule(sweep: list[dict[str, Any]], delay_s: float) -> int:
+    """The row that drops fewest with no more delay than this; failing that, the quickest."""
+    budget_s = max(_DELAY_BUDGET_S, delay_s)
+    ranks = [(max(row["mean_delay_s"], budget_s), row["dropped_percent"]) for row in sweep]
+    return ranks.index(min(ranks))
 
 
 def study(
-    predictor: Predictor, scenario: str, cells: int, slots: int, seed: int, delay_s: float
+    predictor: Predictor,
+    scenario: str,
+    cells: int,
+    slots: int,
+    seed: int,
+    delay_s: float | None,
+    max_backoff_ms: float | None = None,
 ) -> list[ResultTable]:
-    """Every controller meets the same devices. The reactive rule is tuned on those very devices."""
-    controllers: list[tuple[str, str, Controller]] = [("none", "", closed_loop.no_control)]
-    for name, rules in (("fixed factor", _FIXED), ("proportional", _PROPORTIONAL)):
-        controllers += [(name, str(astuple(rule)), rule) for rule in rules]
-    for load in sorted({0.85, 0.92, 1.1, 1.25, TARGET_LOAD}):
-        setting = "as served" if load == TARGET_LOAD else f"load {load}"
-        controllers.append(("forecast", setting, ForecastControl(predictor, cells, load)))
+    """Every controller meets the same devices, and the plain rule is tuned on those very ones.
 
-    sweep: list[dict[str, Any]] = []
-    for name, setting, controller in tqdm(controllers, "controllers", leave=False, disable=None):
-        controlled = closed_loop.ControlledCells(draw_cells(scenario, cells, seed), seed, delay_s)
-        outcome = closed_loop.outcome_columns(closed_loop.run(controlled, controller, slots))
-        sweep.append({"control": name, "setting": setting, **outcome})
+    Clocked cells run for as long as their timetables need, whatever `slots` is.
+    """
+    station, drawn = Station(delay_s, max_backoff_ms), draw_cells(scenario, cells, seed)
+    seconds, from_s = slots * drawn[0].slot_ms / 1000, scored_from_s(drawn)
+    whole_s = max(seconds, from_s.max() * (1 + _SCORED_TURNS / (FIRST_SCORED_TURN - 1)))
 
-    [served] = [row for row in sweep if row["setting"] == "as served"]
-    budget_s = max(DELAY_BUDGET_S, served["mean_delay_s"])
-    reactive = [
-        row for row in sweep if row["control"] != "forecast" and row["mean_delay_s"] <= budget_s
+    def row(name: str, setting: object, rule: Controller, whole: bool = True) -> dict[str, Any]:
+        controlled = run(ControlledCells(drawn, seed, station), rule, whole_s if whole else seconds)
+        return {"control": name, "setting": str(setting), **controlled.outcome(from_s * whole)}
+
+    advised = Advised(predictor, cells)
+    announcements = Announcements(advised)
+    served = row("forecast", "as served", announcements)
+    rules = plain_rules(station)
+    sweep = [row(name, rule, rule, whole=False) for name, rule in track(rules, "plain rules")]
+    best = best_rule(sweep, served["mean_delay_s"])
+    name, rule = rules[best]
+    compared = [
+        row("none", "", no_control),
+        row(name, rule, rule) if from_s.any() else sweep[best],
+        served,
     ]
-    best = sorted(reactive, key=lambda row: row["dropped_percent"])[:1]
+
+    levers = [] if delay_s is None else [f"barring acts after {delay_s:g} s"]
+    levers += [] if max_backoff_ms is None else [f"backoff up to {max_backoff_ms:g} ms"]
+    since = ", from each cell's sixth burst on" if from_s.any() else ""
     return [
-        ResultTable("sweep", f"Simulated {scenario} cells; barring acts after {delay_s} s", sweep),
+        ResultTable(
+            "sweep",
+            f"Simulated {scenario} cells; {' and '.join(levers)}",
+            [compared[0], *sweep, served],
+        ),
         ResultTable(
             "control",
-            f"No control, the best reactive rule within {budget_s:.3f} s of delay, and the advice",
-            [sweep[0], *best, served],
+            f"No control, the best plain rule that delays no more, and the advice{since}",
+            compared,
         ),
+        ResultTable("recurring", "What `recurring` announced", [announcements.columns()]),
     ]

@@ -1,0 +1,116 @@
+"""Bursts: finding them in a recording of a cell, and finding a period among them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+MIN_PERIOD_S, MAX_PERIOD_S = 18, 25 * 3600
+
+# What is recorded of a cell around a burst. LOAD is new devices, as a share of capacity.
+LOAD, SUCCEEDED, COLLIDED, CONGESTED, PASSED, BACKED_OFF = range(6)
+CHANNELS = 6
+SAMPLE = np.dtype([("at_s", "<f8"), ("values", "<f2", CHANNELS)])
+BURST = np.dtype([("start_s", "<f8"), ("size", "<f2")])
+
+HYSTERESIS = 0.15  # a burst ends this far below the load at which it began
+_SIZE_RATIO = 2.5  # bursts within this factor may be the same devices'
+_KEPT_NEWEST, _KEPT = 48, 96
+
+# A period is tried as a half to a sixth of the time since an earlier burst, at three jitters.
+_TURNS = np.arange(2, 7)
+_INNER_OF, _INNER = np.array([(turns, inner) for turns in _TURNS for inner in range(1, turns)]).T
+_BY_TURNS = (_INNER_OF[:, None] == _TURNS).astype(float)
+_JITTERS_S = np.array([0.6, 2.5, 10])[:, None, None]
+_MISSED_SHARE = 0.1
+_LEAST_ODDS = 100  # against chance; keeps false announcements under 1% of the time
+
+
+class Burst(NamedTuple):
+    start_s: float
+    end_s: float
+    size: float  # its devices, in seconds of capacity
+
+
+class Period(NamedTuple):
+    period_s: float
+    last_start_s: float  # on the fitted line
+    jitter_s: float
+    seen: int
+    turns: int
+
+
+def threshold(usual_load: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The load at which a burst begins: near capacity, and well above what the cell carries."""
+    return np.minimum(np.maximum(usual_load, 0.6), 0.9) + 0.25
+
+
+def found_in(samples: NDArray[np.void], level: float) -> list[Burst]:
+    """Each run of samples that rises above `level` and comes down again."""
+    found = []
+    start_s, size = None, 0.0
+    times, loads = samples["at_s"].tolist(), samples["values"][:, LOAD].tolist()
+    # The sample before a surprise was not recorded, so the crossing is put halfway to it.
+    before_s, before = 2 * times[0] - times[min(1, len(times) - 1)], 2 * level - loads[0]
+    for at_s, load in zip(times, loads, strict=True):
+        if start_s is None and load > level:
+            start_s, size = at_s - (at_s - before_s) * (load - level) / (load - before), 0.0
+        if start_s is not None:
+            size += load * (at_s - before_s)
+            if load < level - HYSTERESIS:
+                found.append(Burst(start_s, at_s, min(size, 60_000)))
+                start_s = None
+        before_s, before = at_s, load
+    return found
+
+
+def alike(sizes: NDArray[np.floating], size: float) -> NDArray[np.bool_]:
+    """A second of capacity is added, because a burst that barely counts has next to no size."""
+    ratio = (sizes.astype(float) + 1) / (size + 1)
+    return (ratio < _SIZE_RATIO) & (ratio > 1 / _SIZE_RATIO)
+
+
+def remember(history: NDArray[np.void], burst: Burst) -> NDArray[np.void]:
+    """The newest bursts and the largest older ones, so that small ones hide no daily one."""
+    history = history[history["start_s"] > burst.start_s - _TURNS[-1] * MAX_PERIOD_S]
+    if len(history) >= _KEPT:
+        history = np.delete(history, history["size"][:-_KEPT_NEWEST].argmin())
+    return np.frombuffer(
+        history.tobytes() + np.array((burst.start_s, burst.size), BURST).tobytes(), BURST
+    )
+
+
+def period_of(history: NDArray[np.void], burst: Burst) -> Period | None:
+    """The period that puts earlier bursts in step with this one, if chance would hardly do so."""
+    ago_s = burst.start_s - history["start_s"][alike(history["size"], burst.size)][::-1]
+    if len(ago_s) < 2:
+        return None
+    spans_s = ago_s[1:, None]
+    between = np.arange(1, len(ago_s))[:, None]  # bursts inside each span
+    expected_s = spans_s * (_INNER / _INNER_OF)
+    nearest = np.searchsorted((ago_s[1:] + ago_s[:-1]) / 2, expected_s)
+    errors = (ago_s[nearest] - expected_s) / _JITTERS_S  # [jitters, spans, inner turns]
+
+    # Each inner turn's likelihood if the bursts recur, over that if they fall anywhere in the span.
+    chance_per_s = np.maximum(between - (_INNER_OF - 2) / 2, 1) / spans_s
+    density = np.exp(-np.minimum(errors**2, 100) / 2) / (_JITTERS_S * math.sqrt(2 * math.pi))
+    log_odds = np.log((1 - _MISSED_SHARE) * density / chance_per_s + _MISSED_SHARE) @ _BY_TURNS
+    # Every span is one more try, and a false period misleads for longer the more bursts it spans.
+    tries = (between + 1) * math.log(MAX_PERIOD_S / MIN_PERIOD_S)
+    log_odds -= np.log(tries * np.maximum(2 * between / _TURNS, 1) * _LEAST_ODDS)
+    periods_s = spans_s / _TURNS
+    log_odds *= (periods_s >= np.maximum(MIN_PERIOD_S, 30 * _JITTERS_S)) & (
+        periods_s <= MAX_PERIOD_S
+    )
+    if log_odds.max() <= 0:
+        return None
+
+    jitter, span, choice = np.unravel_index(log_odds.argmax(), log_odds.shape)
+    turns = int(_TURNS[choice])
+    came = (turns == _INNER_OF) & (np.abs(errors[jitter, span]) < 3)
+    numbers = np.array([0, *_INNER[came], turns])
+    times_s = np.array([0, *ago_s[nearest[span, came]], spans_s[span, 0]])
+    period_s, offset_s = np.polyfit(numbers, times_s, 1)
+    jitter_s = float(_JITTERS_S[jitter, 0, 0]) * 0.75
+    return Period(period_s, burst.start_s - offset_s, jitter_s, len(numbers), turns + 1)

@@ -24,20 +24,20 @@ def demo(
     port: Annotated[
         int | None, between(0, 65535, f"Default {_USUAL_PORT}, or any if that is taken.")
     ] = None,
-) -> int:
-    from loadgen.client import Target
-    from loadgen.rach.demo import demo_load
-    from loadgen.run import run
-    from slotcast.tables import show
+) -> None:
+    import httpx
+
+    from loadgen.rach.demo import CELL_ID, story
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service stops too
-    with _throwaway_service(_free_port() if port is None else port) as url:
-        print(f"Live page: {url}/?cell=stadium    API: {url}/docs")
+    with (
+        _throwaway_service(_free_port() if port is None else port) as url,
+        httpx.Client(base_url=url, timeout=60, trust_env=False) as service,
+    ):
+        print(f"Live page: {url}/?cell={CELL_ID}    API: {url}/docs")
         print(f"The demo runs for {seconds:g} s (--seconds); Ctrl-C stops it.", flush=True)
-        tables, errors = run(Target(url, connections=1), demo_load(seconds))
-    print()
-    show(tables)
-    return 1 if errors else 0
+        for line in story(service, seconds):
+            print(line, flush=True)
 
 
 def _free_port() -> int:

@@ -1,70 +1,102 @@
-"""A few simulated cells, and a commentary on one that is about to be overwhelmed."""
+"""A few simulated cells, and a commentary on one whose meters all report on the clock."""
 
+import time
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from loadgen.rach.sources import Replay, Tick
-from loadgen.rach.workload import SLOT_S, CellLoad, Pace
-from models.rach.data.congestion import congested
-from models.rach.data.traces import Traces
-from models.rach.layout import WARM_SLOTS
-from models.rach.simulation.runs import UPDATE_SLOTS
+import httpx
+import numpy as np
+
+from loadgen.rach.remote import AdvisedOverHttp
+from models.rach.data.congestion import THROUGH_SHARE, window_sums
+from models.rach.simulation import clocked
+from models.rach.simulation.closed_loop import ControlledCells, Station
 from models.rach.simulation.scenarios import NAMED
-from models.rach.simulation.simulator import Simulator
-from models.rach.simulation.traffic import Group
+from models.rach.simulation.simulator import Cell
 
-_HORIZON_SLOTS = 400
-_LONGEST_S = 120
-_BAR_WIDTH = 27
-_OTHERS = {"harbour": "reference", "old-town": "reference", "airport": "storm", "farms": "quiet"}
-_ALARM = Group(30000, events_per_s=1 / 10, event_s=(14, 14), regular=True)
+CELL_ID = "meters"
+_OTHERS = {"harbour": "reference", "old-town": "reference", "farms": "quiet"}
+_FIRST_S, _PERIOD_S, _BURST_S, _DELAY_S = 11, 60, 12, 5
+_TOLD_AGAIN = 5  # the turn from which the story goes on in real time
+_BAR_WIDTH = 20
+_HEADER = f"   time  {'preambles in use':{_BAR_WIDTH + 7}}  risk  pass"
 
 
-def demo_load(seconds: float) -> CellLoad:
-    alarm = replace(_ALARM, first_event_s=WARM_SLOTS * SLOT_S + 0.5)
-    stadium = replace(NAMED["reference"], groups=(Group(60000, period_s=60), alarm))
-    simulator = Simulator([stadium, *(NAMED[name] for name in _OTHERS.values())], seed=1)
-    counts = simulator.step(WARM_SLOTS + round(min(seconds + 3, _LONGEST_S)) * 2 * UPDATE_SLOTS)
-    traces = Traces(counts.succeeded, counts.collided, simulator.preambles, simulator.slot_ms)
-    ids = ["stadium", *_OTHERS]
-    pace = Pace(seconds, bulk=len(ids), horizon_slots=_HORIZON_SLOTS)
-    return CellLoad(Replay(traces, len(ids)), ids, pace, _Commentary(traces))
+def story(service: httpx.Client, seconds: float) -> Iterator[str]:
+    """The commentary's lines, for `seconds` of real time and a short fast-forward."""
+    plain = Cell(())
+    starts_s = np.arange(_FIRST_S, seconds + (_TOLD_AGAIN + 1) * _PERIOD_S, _PERIOD_S)
+    turns = [clocked.burst(plain, 1.6, _BURST_S, start_s) for start_s in starts_s]
+    meters = replace(plain, groups=(clocked.steady(plain, 0.2), *turns))
+    others = [NAMED[name] for name in _OTHERS.values()]
+    cells = ControlledCells([meters, *others], 1, Station(_DELAY_S))
+    controller = AdvisedOverHttp(service, [CELL_ID, *_OTHERS])
+    commentary = _Commentary(cells)
+    update_s = cells.update_slots * cells.slot_s
+    skipped_s = _FIRST_S + _BURST_S, starts_s[_TOLD_AGAIN] - 15
+
+    yield (
+        f"\nCell '{CELL_ID}', simulated: {turns[0].devices:,} meters report every {_PERIOD_S} s, "
+        f"and a change of barring takes {_DELAY_S} s to act.\n"
+        "Risk is of congestion within 2 s. Pass is the share of devices that barring lets in.\n"
+    )
+    yield _HEADER
+    due = time.monotonic()
+    while seconds > 0:
+        if cells.now_s == skipped_s[0]:
+            yield "\nFast-forward, while the service learns the cell's timetable:"
+        elif cells.now_s == skipped_s[1]:
+            yield f"\nIn real time again.\n\n{_HEADER}"
+        told = _FIRST_S - 1 <= cells.now_s and not skipped_s[0] <= cells.now_s < skipped_s[1]
+        cells.step()
+        cells.obey(controller(cells))
+        line = commentary.line(controller.answers[0])
+        if told:
+            due, seconds = max(due + update_s, time.monotonic()), seconds - update_s
+            time.sleep(max(due - time.monotonic(), 0))
+            yield line
+        turn, into_s = divmod(cells.now_s - _FIRST_S, _PERIOD_S)
+        if into_s == _BURST_S + 12:
+            outcome = cells.outcome(cells.now_s - into_s, np.arange(len(others) + 1) == 0)
+            yield (
+                f"  Burst {turn + 1:.0f}: {outcome['dropped_percent']:.1f}% of devices dropped, "
+                f"mean delay {outcome['mean_delay_s']:.1f} s"
+            )
 
 
 class _Commentary:
-    """Prints a line an update. The service never sees the simulator's truth; this does."""
+    """The service never sees the simulator's truth; this does."""
 
-    def __init__(self, traces: Traces) -> None:
-        self._preambles = int(traces.preambles[0])
-        [self._congested] = congested(traces.succeeded[:1] + traces.collided[:1], [self._preambles])
-        self._now = WARM_SLOTS
-        self._flagged_at: int | None = None
+    def __init__(self, cells: ControlledCells) -> None:
+        self._cells = cells
+        self._flagged_s: float | None = None
         self._was_congested = False
 
-    def __call__(self, tick: Tick, answers: dict[int, dict[str, Any]]) -> None:
-        if self._now == WARM_SLOTS:
-            print(f"\nCell 'stadium', simulated: {_ALARM.devices:,} devices are about to wake.\n")
-            print(f"  time  {'preambles in use':{_BAR_WIDTH + 7}}  in 2 s  congestion within 2 s")
-        latest = self._congested.take(range(self._now, self._now + UPDATE_SLOTS), mode="wrap")
-        began_at = self._now + int(latest.argmax())
-        self._now += UPDATE_SLOTS
-        if 0 not in answers:
-            return
-        forecast, congestion = answers[0]["forecast"], answers[0]["congestion"]
-        share = tick.counts[0].sum(axis=0).mean() / self._preambles
-        coming = (forecast["succeeded"][-1] + forecast["collided"][-1]) / self._preambles
-
+    def line(self, answer: dict[str, Any]) -> str:
+        cells, congestion, recurring = self._cells, answer["congestion"], answer["recurring"]
+        tried, through = (
+            window_sums(each[0], 25, 25) for each in (cells.counts.attempts, cells.counts.granted)
+        )
+        failing = through < THROUGH_SHARE * tried
         note = ""
-        if latest.any():
+        if failing.any():
             note = "congested"
-            if not self._was_congested and self._flagged_at is not None:
-                note += f": flagged {(began_at - self._flagged_at) * SLOT_S:.1f} s before it began"
+            if not self._was_congested and self._flagged_s is not None:
+                began_s = cells.now_s - (len(failing) - failing.argmax()) * cells.slot_s
+                note += f": flagged {began_s - self._flagged_s:.1f} s before it began"
         elif congestion["flag"]:
-            note = f"FLAG: expected in {congestion['starts_in_slots'] * SLOT_S:.1f} s"
-        self._was_congested = bool(latest.any())
-        self._flagged_at = (self._flagged_at or self._now) if congestion["flag"] else None
+            note = f"FLAG: expected in {congestion['starts_in_slots'] * cells.slot_s:.1f} s"
+        elif recurring and recurring["starts_in_s"]:
+            note = f"burst announced in {recurring['starts_in_s']:.0f} s"
+        elif recurring:
+            note = "the burst is here"
+        self._was_congested = bool(failing.any())
+        self._flagged_s = (self._flagged_s or cells.now_s) if congestion["flag"] else None
 
-        elapsed_s = (self._now - WARM_SLOTS) * SLOT_S
+        share = cells.occupied_share()[0]
         bar = "#" * round(share * _BAR_WIDTH)
-        line = f"{elapsed_s:5.1f}s  [{bar:{_BAR_WIDTH}}] {share:4.0%}  {coming:6.0%}"
-        print(f"{line}  {congestion['probability']:4.0%}  {note}".rstrip(), flush=True)
+        return (
+            f"{cells.now_s - _FIRST_S + 1:6.1f}s  [{bar:{_BAR_WIDTH}}] {share:4.0%}  "
+            f"{congestion['probability']:4.0%}  {cells.in_force[0]:4.0%}  {note}"
+        ).rstrip()

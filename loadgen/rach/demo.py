@@ -48,7 +48,7 @@ def story(service: httpx.Client, seconds: float) -> Iterator[str]:
             yield "\nFast-forward, while the service learns the cell's timetable:"
         elif cells.now_s == skipped_s[1]:
             yield f"\nIn real time again.\n\n{_HEADER}"
-        told = _FIRST_S - 1 <= cells.now_s and not skipped_s[0] <= cells.now_s < skipped_s[1]
+        told = cells.now_s >= _FIRST_S - 1 and not skipped_s[0] <= cells.now_s < skipped_s[1]
         cells.step()
         cells.obey(controller(cells))
         line = commentary.line(controller.answers[0])

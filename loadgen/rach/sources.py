@@ -7,9 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.rach.data.traces import NO_UPDATE, Traces
-from models.rach.simulation.closed_loop import ControlledCells, Controller, Decision, Station, no_control, reactive
+from models.rach.simulation.closed_loop import (
+    ControlledCells,
+    Controller,
+    Decision,
+    Station,
+    no_control,
+    reactive,
+)
 from models.rach.simulation.scenarios import draw_cells
-from models.rach.simulation.runs import UPDATE_SLOTS
 from models.reports.results import ResultTable
 
 
@@ -97,7 +103,9 @@ class ClosedLoop:
         return self.levers()["barring"] | {"pass_probability": float(self._cells.in_force[cell])}
 
     def act(self, advice: NDArray[np.float64]) -> None:
-        self._cells.obey(self._rule(self._cells) if self._rule else Decision(*np.atleast_2d(advice)))
+        self._cells.obey(
+            self._rule(self._cells) if self._rule else Decision(*np.atleast_2d(advice))
+        )
 
     def tables(self) -> list[ResultTable]:
         row = {"control": self._name, **self._cells.outcome()}

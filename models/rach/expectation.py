@@ -139,7 +139,9 @@ class Expectation:
         mean = np.einsum("esk,eskc->eck", weights, shares) + rest[:, None] * own
         square = np.einsum("esk,eskc->eck", weights, shares**2) + rest[:, None] * own**2
         spread = (square - mean**2) / np.maximum(mean * (1 - mean), 1e-3)
-        correlation = np.clip(forecast.correlation[rows] * (0.3 + 0.7 * rest[:, None]) + spread, 1e-4, 0.9)
+        correlation = np.clip(
+            forecast.correlation[rows] * (0.3 + 0.7 * rest[:, None]) + spread, 1e-4, 0.9
+        )
         by_then = np.maximum.accumulate(remembered[..., CONGESTED] * known, axis=2)
         congested_by = (weights * by_then).sum(axis=1) + rest * forecast.congested_by[rows]
         congested_by = np.maximum.accumulate(congested_by, axis=1)

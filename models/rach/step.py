@@ -80,7 +80,9 @@ def advance(
             for row, timetable in zip(rows.tolist(), part.timetables, strict=True):
                 timetables[row] = timetable
         last_s = fresh.slots * slot_s
-    kept, forecast, expected = _observe(predictor, Kept(memory, tracking, timetables), fresh, last_s)
+    kept, forecast, expected = _observe(
+        predictor, Kept(memory, tracking, timetables), fresh, last_s
+    )
     advice.advise(tracking, forecast, expected, conditions, levers, elapsed_s)
     return kept, _outlook(tracking, forecast, expected, conditions)
 

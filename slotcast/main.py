@@ -15,7 +15,7 @@ from slotcast.options import flag
 # Each is imported only when it runs, or when its own help is asked for.
 _COMMANDS = {
     "serve": ("serve:serve", "Run one replica of the service."),
-    "demo": ("demo:demo", "Start a throwaway service, and watch it flag a simulated burst."),
+    "demo": ("demo:demo", "Watch a throwaway service flag a burst, then absorb the next."),
     "feed": ("feed:feed", "Post a base station's log to a service."),
     "load": ("load:app", "Run traffic against a service, and report its speed and accuracy."),
     "rach": ("rach:app", "Simulate cells, train the forecaster, or score it."),

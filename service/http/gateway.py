@@ -15,6 +15,7 @@ from service.http.access import READ_METHODS, Access
 from service.http.admission import SMALL_ANSWER_BYTES, Admission, Claim, check_size
 from service.http.docs import docs_page
 from service.http.metrics import Durations
+from service.http.protocol import ANSWER_AT_ONCE
 from service.http.routing import Route, Routes
 from service.page.routes import page
 from service.runtime import Runtime
@@ -50,7 +51,9 @@ class Gateway:
                 check_size(int(headers.get(b"content-length", 0)))
                 media = route.accepted(headers.get(b"content-type", b""))
                 if route.direct:
-                    status = await _serve_directly(route, values, media, claim, receive, send)
+                    status = await _serve_directly(
+                        route, values, media, claim, scope, receive, send
+                    )
                 else:
                     receive = _replaying(await claim.read(receive), receive)
                     status, answered_s = await self._delegate(claim, scope, receive, send)
@@ -87,7 +90,6 @@ class Gateway:
                 else:
                     claim.answered(size_bytes)
                     await send(message)
-                    await _send_body(send, b"", more=True)  # the head leaves with a piece of body
             elif not refusal:
                 await _send_body(send, message.get("body", b""), message.get("more_body", False))
 
@@ -101,7 +103,13 @@ class Gateway:
 
 
 async def _serve_directly(
-    route: Route, values: dict[str, Any], media: str, claim: Claim, receive: Receive, send: Send
+    route: Route,
+    values: dict[str, Any],
+    media: str,
+    claim: Claim,
+    scope: Scope,
+    receive: Receive,
+    send: Send,
 ) -> int:
     assert route.direct
     body = await claim.read(receive)
@@ -114,6 +122,9 @@ async def _serve_directly(
     except Exception as error:
         log.exception("request failed", extra={"route": route.template})
         raise internal_error() from error
+    at_once = "state" in scope and scope["state"].get(ANSWER_AT_ONCE)
+    if at_once and 0 < len(answer) <= SMALL_ANSWER_BYTES and at_once(media.encode(), answer):
+        return 200
     del body  # only the answer is held, and counted, while the client reads
     values.clear()
     claim.answered(len(answer))

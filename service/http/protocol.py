@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with limits on heads and connections, and one write to an answer.
+"""uvicorn's HTTP protocol, with limits on heads and connections, and a quick way to answer.
 
 It relies on uvicorn's internals, which is why pyproject.toml holds uvicorn to one minor version.
 """
@@ -15,37 +15,9 @@ from service.http.bodies import error_response
 
 MAX_HEAD_BYTES = 32 * 1024
 MAX_HEADERS = 100
+ANSWER_AT_ONCE = "answer_at_once"  # its key in the ASGI scope's state
 _MAX_PIPELINED = 64
-
-
-class _HeldHead:
-    """Stands in for a transport, and writes a response's head together with its body.
-
-    uvicorn writes them apart, and the second write is a fifth of a small request.
-    """
-
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
-        self._head = b""
-        self.is_closing = transport.is_closing
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data.endswith(b"\r\n\r\n") and data.startswith(b"HTTP/1.1 2"):
-            self._head = data
-        elif not self.is_closing():
-            self._transport.writelines((self._head, data))
-            self._head = b""
-
-    def flush(self) -> None:
-        if self._head:
-            self.write(b"")
-
-    def close(self) -> None:
-        self.flush()
-        self._transport.close()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+_HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -53,7 +25,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = self._writes = _HeldHead(transport)  # type: ignore[assignment]
+        self.app_state = {ANSWER_AT_ONCE: self._answer_at_once}
         self._head_bytes = 0  # received since the last whole head or piece of body
         self._free_since_s = time.monotonic()
         if len(self.connections) > self.max_connections:
@@ -118,9 +90,22 @@ class BoundedProtocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_response_complete(self) -> None:
-        self._writes.flush()  # the answer to HEAD has no body to leave with
         self._free_since_s = time.monotonic()
         super().on_response_complete()
+
+    def _answer_at_once(self, content_type: bytes, body: bytes) -> bool:
+        """Send a 200 in one system call, if the connection is in its usual state.
+
+        ASGI's `send` takes two, and checks each header: together a quarter of a small request.
+        """
+        cycle, date = self.cycle, self.server_state.default_headers
+        usual = cycle.keep_alive and date and not (self.pipeline or self.flow.write_paused)
+        if not usual or cycle.disconnected:
+            return False
+        self.transport.write(_HEAD % (*date[0], content_type, len(body)) + body)
+        cycle.response_started = cycle.response_complete = True
+        self.on_response_complete()
+        return True
 
     def retire(self, within: float) -> None:
         """The replica is stopping. Only streams are chunked, and they would never end."""
@@ -134,8 +119,9 @@ class BoundedProtocol(HttpToolsProtocol):
         self._end(b"%b%b\r\n%b" % (STATUS_LINE[error.status], headers, response.body))
 
     def _end(self, last_words: bytes) -> None:
-        self.transport.write(last_words)
-        self.transport.close()
+        if not self.transport.is_closing():
+            self.transport.write(last_words)
+            self.transport.close()
         if self.cycle:
             self.cycle.disconnected = True
 

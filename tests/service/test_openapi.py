@@ -23,6 +23,7 @@ def test_schemathesis_finds_no_500_and_no_undocumented_answer(start, tmp_path):
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{replica.url}/openapi.json"]
     options = ["--checks", checks, "--seed", "1", "--max-examples", "20"]
+    options += ["--exclude-path", "/events/stream"]  # which never ends
     options += ["--phases", "examples,fuzzing", "--suppress-health-check", "all"]
     hooks = Path(__file__).parents[2] / "harness" / "schemathesis_hooks.py"
     env = clean_environment(SCHEMATHESIS_HOOKS=str(hooks))

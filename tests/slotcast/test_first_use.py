@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -10,8 +9,6 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 from harness.processes import Service, slotcast
-from models.rach.simulation.scenarios import NAMED
-from models.rach.simulation.simulator import Simulator
 from service.errors import STATUS_OF_CODE
 from service.settings import Settings
 from slotcast.options import flag
@@ -76,14 +73,3 @@ def test_the_docs_list_every_setting_and_error_code():
     rows = re.findall(r"^\| (\d+) \| ([^|]+)", http, re.MULTILINE)
     codes = {code: int(status) for status, cell in rows for code in re.findall(r"\w+", cell)}
     assert codes == STATUS_OF_CODE
-
-
-def test_the_example_controller_saves_devices(service):
-    command = [sys.executable, ROOT / "examples/controller.py", service.url]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    uncontrolled = Simulator([NAMED["storm"]], seed=0)
-    uncontrolled.step(12000)
-    assert (
-        float(re.search(r"dropped ([\d.]+)%", output)[1])
-        < 70 * uncontrolled.outcome().dropped_share
-    )

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from models.rach.inputs import SLOTTED, Steps
 from models.rach.knots import to_values
 from models.rach.layout import MAX_HORIZON_SLOTS, warning_slots
-from models.rach.steps import SLOTTED, Steps
 
 SERIES = ("succeeded", "collided", "occupied")
 FLAG_PROBABILITY = 0.5

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from models.folders.folder import ModelFolder
-from models.rach import layout, steps
+from models.rach import inputs, layout
 from models.rach.forecast import Forecast
-from models.rach.steps import Floats
+from models.rach.inputs import Floats
+from models.rach.spans import Timing, sum_spans
 
 
 class _FreshSlots(NamedTuple):
@@ -47,7 +48,7 @@ class Predictor:
 
     def __init__(self, folder: ModelFolder) -> None:
         self.fingerprint = folder.card.fingerprint
-        self._steps = steps.of_card(folder.card.settings)
+        self._steps = inputs.of_card(folder.card.settings)
         self.unusable = self._steps.unusable
         self._encoder = folder.session("encoder.onnx")
         self._head = folder.session("head.onnx")
@@ -82,8 +83,8 @@ class Predictor:
                 [memory] = self._encoder.run(None, {"steps": rows[:until], "state": memory})
             else:
                 [cells] = (whole >= until).nonzero()
-                inputs = {"steps": rows[done:until, cells], "state": memory[cells]}
-                [memory[cells]] = self._encoder.run(None, inputs)
+                some = {"steps": rows[done:until, cells], "state": memory[cells]}
+                [memory[cells]] = self._encoder.run(None, some)
             done = until
         leftover = rows[done] if done == fewest else rows[whole, np.arange(len(whole))]
         states = np.concatenate([memory, leftover[:, : self._steps.summed_channels]], axis=1)
@@ -111,33 +112,18 @@ class Predictor:
     def _rows(
         self, leftover: NDArray[np.float32], fresh: FreshSlots, step_slots: NDArray[np.int64]
     ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-        """The network's inputs [most steps + 1, cells, channels], and each cell's whole steps."""
+        """The network's inputs [most steps + 1, cells, channels], and the steps finished."""
         parts, conditions = self._steps.parts, fresh.conditions
         # A cell whose slots have become longer may hold more than a step.
         held = np.minimum(leftover[:, 2 * parts].astype(np.int64), step_slots - 1)
-        whole = (held + fresh.slots) // step_slots
-        # Each part's edges, in slots before the end of the fresh ones: [edges, cells].
-        edges = np.arange((whole.max() + 1) * parts + 1)[:, None] * (step_slots / parts) - held
-        back = fresh.slots - np.minimum(np.maximum(edges, 0), fresh.slots)
-        per = conditions[:, layout.BIN_SLOTS] if conditions.shape[1] == 9 else 1  # TEMPORARY
-        running = running_sums_at(running_sums(fresh.counts), fresh.ends - back / per)
-        shares = (running[:, 1:] - running[:, :-1]) / conditions[:, layout.PREAMBLES]
-        shares = shares.reshape(2, -1, parts, len(held)).transpose(1, 3, 0, 2)
-        slots = back[:-1:parts] - back[parts::parts]
-        rows = self._steps.rows(shares.reshape(*slots.shape, -1), slots, conditions[:, :9])
+        bins = conditions[:, layout.BIN_SLOTS]
+        if conditions.shape[1] != 9:  # TEMPORARY
+            bins, conditions = np.ones_like(bins), conditions[:, :9]
+        spans = sum_spans(
+            fresh.counts, fresh.ends, Timing(held, fresh.slots, step_slots, bins), parts
+        )
+        by_part = spans.sums.reshape(2, len(held), -1, parts).transpose(2, 1, 0, 3)
+        shares = by_part.reshape(*by_part.shape[:2], -1) / conditions[:, layout.PREAMBLES, None]
+        rows = self._steps.rows(shares, spans.slots, conditions)
         rows[0, :, : leftover.shape[1]] += leftover
-        return rows, whole
-
-
-def running_sums(values: NDArray[Any]) -> Floats:
-    """Sums of the first 0, 1, 2 ... of `values` [series, n]: [series, n + 1]."""
-    sums = np.zeros((len(values), values.shape[1] + 1))
-    np.cumsum(values, axis=1, dtype=float, out=sums[:, 1:])
-    return sums
-
-
-def running_sums_at(sums: Floats, positions: Floats) -> Floats:
-    """[series, *positions.shape]. Between whole positions, a value counts as evenly spread."""
-    index = positions.astype(np.intp)
-    below, above = sums.take(index, axis=1, mode="clip"), sums.take(index + 1, axis=1, mode="clip")
-    return np.asarray(below + (above - below) * (positions - index))
+        return rows, spans.finished

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from models.rach import layout
+from models.rach.simulation import clocked
+from models.rach.simulation.clocked import burst, capacity_per_s, steady
 from models.rach.simulation.contention import Cell
 from models.rach.simulation.traffic import Group
 
@@ -37,22 +38,15 @@ def tr_cell(model: int, devices: int, first_event_s: float, events_per_s: float 
 
 def _stormy(cell: Cell, burst_s: float) -> Cell:
     """A fifth of capacity, harmless swells, and bursts that peak at 1.4 and 2.4 times capacity."""
-    per_s = _capacity_per_s(cell)
     events = (
-        Group(
-            devices=round(peak * per_s * burst_s / 2.07),  # Beta(3, 4) peaks at 2.07 times its mean
+        replace(
+            burst(cell, peak, burst_s),
             events_per_s=1 / (12 * burst_s),
             event_s=(0.8 * burst_s, 1.2 * burst_s),
         )
         for peak in (0.45, 1.2, 2.2)
     )
-    return replace(cell, groups=(Group(round(0.2 * per_s * 600), period_s=600), *events))
-
-
-def _capacity_per_s(cell: Cell) -> float:
-    detectable = cell.detectable if math.isfinite(cell.detectable) else math.nan
-    per_slot = layout.capacity(cell.preambles, cell.grants_per_slot, detectable)
-    return float(per_slot) * 1000 / cell.slot_ms
+    return replace(cell, groups=(steady(cell, 0.2), *events))
 
 
 NAMED = {
@@ -136,9 +130,8 @@ def _pace(rng: np.random.Generator, cell: Cell) -> float:
 
 def _background(rng: np.random.Generator, cell: Cell, load: float) -> Group:
     """Periodic senders that use `load` of the cell's capacity."""
-    return Group(
-        devices=round(load * _capacity_per_s(cell) * 60_000),
-        period_s=60_000,
+    return replace(
+        steady(cell, load),
         swing=rng.uniform(0.1, 0.9) if rng.random() < 0.2 else 0,
         swing_period_s=_log_uniform(rng, 8, 300) * _pace(rng, cell),
     )
@@ -156,7 +149,7 @@ def _with_bursts(rng: np.random.Generator, cell: Cell, sizes: tuple[float, float
         size = _log_uniform(rng, *sizes) * (2 if seconds < 4 * pace else 1)
         groups.append(
             Group(
-                devices=round(size * _capacity_per_s(cell) * seconds),
+                devices=round(size * capacity_per_s(cell) * seconds),
                 events_per_s=_log_uniform(rng, 0.012, 0.1) / count / pace,
                 event_s=(seconds * (1 - spread), seconds * (1 + spread)),
                 beta_shape=_BURST_SHAPES[rng.integers(len(_BURST_SHAPES))],
@@ -203,7 +196,7 @@ def _plateaus(rng: np.random.Generator) -> Cell:
     cell = _any_settings(rng)
     seconds = _log_uniform(rng, 20, 120) * max(cell.slot_ms / 500, 1)
     plateau = Group(
-        devices=round(_log_uniform(rng, 0.02, 0.5) * _capacity_per_s(cell) * seconds),
+        devices=round(_log_uniform(rng, 0.02, 0.5) * capacity_per_s(cell) * seconds),
         events_per_s=_log_uniform(rng, 0.5, 5) / seconds,
         event_s=(0.8 * seconds, 1.2 * seconds),
         beta_shape=(1, 1),
@@ -296,13 +289,14 @@ RANDOM: dict[str, Callable[[np.random.Generator], Cell]] = {
     ),
     "in-step": _in_step,
 }
-SCENARIOS = (*NAMED, *RANDOM, "random")
+SCENARIOS = (*NAMED, *RANDOM, "clocked", "random")
 
 
 def draw_cells(scenario: str, count: int, seed: int) -> list[Cell]:
     """`count` cells of a named scenario, of one random kind, or with "random" of all kinds."""
     if scenario in NAMED:
         return [NAMED[scenario]] * count
-    kinds = list(RANDOM.values()) if scenario == "random" else [RANDOM[scenario]]
+    drawn = RANDOM | {"clocked": clocked.draw}
+    kinds = list(RANDOM.values()) if scenario == "random" else [drawn[scenario]]
     rng = np.random.default_rng(seed)
     return [kinds[index % len(kinds)](rng) for index in range(count)]

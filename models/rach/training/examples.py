@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from models.rach import layout
-from models.rach.predictor import running_sums, running_sums_at
-from models.rach.steps import LONGEST_TRAINED_BIN_STEPS, Floats, Steps
+from models.rach.inputs import LONGEST_TRAINED_BIN_STEPS, Floats, Steps
+from models.rach.spans import running_sums, running_sums_at
 from models.rach.training import corpus
 from models.rach.training.corpus import Stream
 

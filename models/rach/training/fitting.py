@@ -47,7 +47,9 @@ class _ServedHead(nn.Module):
 
     def forward(self, state: Tensor, leftover: Tensor) -> tuple[Tensor, ...]:
         out = self.network(state, leftover)
-        congested_by = 1 - torch.exp(-nn.functional.softplus(out.hazard_logits).cumsum(-1))
+        # Softplus, written out: ONNX Runtime's own takes longer than a whole layer.
+        hazards = (1 + out.hazard_logits.clamp(max=30).exp()).log()
+        congested_by = 1 - torch.exp(-hazards.cumsum(-1))
         served = out.shares, congested_by, out.correlation, out.log_demand
         if out.log_arrivals is None:
             return served

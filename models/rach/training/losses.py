@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
+from models.rach.inputs import Steps
 from models.rach.knots import interpolation
 from models.rach.layout import DEMAND_QUANTILES
-from models.rach.steps import Steps
 from models.rach.training.examples import SAMPLED_KNOTS, Window, span_edges
 from models.rach.training.network import Outputs
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu, silu
 
+from models.rach.inputs import TIMED
 from models.rach.knots import interpolation
 from models.rach.layout import DEMAND_WINDOWS, KNOTS, STEP_MS
-from models.rach.steps import TIMED
 
 SPREAD_KNOTS = 5
 _PARTS = TIMED.parts
@@ -116,37 +116,55 @@ class Encoder(nn.Module):
         return self.unroll(steps, state)[2]
 
 
+class Latest(nn.Module):
+    """The shares of four parts that end now, from the last whole step and the unfinished one.
+
+    Each overlaps two neighbours among five stored parts. The candidates are laid side by side,
+    because ONNX Runtime is slow at a small matrix for each cell.
+    """
+
+    pick: Tensor
+    add_up: Tensor
+    offset: Tensor
+    start: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        series, part, offset = torch.cartesian_prod(*map(torch.arange, (2, _PARTS, _PARTS + 1))).T
+        source = part + offset  # counted over both steps
+        column = source // _PARTS * _SHARES + series * _PARTS + source % _PARTS
+        constants = {
+            "pick": torch.eye(2 * _SHARES)[:, column],
+            "add_up": torch.eye(_SHARES)[series * _PARTS + part],
+            "offset": offset,
+            "start": source - _PARTS,
+        }
+        for name, values in constants.items():
+            self.register_buffer(name, values.float(), False)
+
+    def forward(self, before: Tensor, since: Tensor, fill: Tensor) -> Tensor:
+        now = fill * _PARTS
+        weights = relu(1 - (now - self.offset).abs()) / (now - self.start).clamp(1e-4, 1)
+        return ((torch.cat([before, since], -1) @ self.pick * weights) @ self.add_up).clamp(max=1)
+
+
 class Head(nn.Module):
     """Emits the whole horizon at once, from the LSTM and the latest half second of counts."""
-
-    part_starts: Tensor
-    window_starts: Tensor
 
     def __init__(self, width: int) -> None:
         super().__init__()
         inputs, wide = width + Features.size, width * 5 // 3
-        self.features, self.spread = Features(), Spread()
+        self.latest, self.features, self.spread = Latest(), Features(), Spread()
         self.first, self.second = nn.Linear(inputs, wide), nn.Linear(wide, wide)
         self.level = nn.Linear(inputs, KNOTS, bias=False)
         self.sizes = [KNOTS, KNOTS, KNOTS, 3 * SPREAD_KNOTS, 2 * DEMAND_WINDOWS, 1]
         self.output = nn.Linear(wide, sum(self.sizes))
-        starts = torch.arange(2.0 * _PARTS)
-        self.register_buffer("part_starts", starts - _PARTS, False)
-        self.register_buffer("window_starts", starts[:_PARTS] - starts[:, None], False)
-
-    def _latest(self, before: Tensor, since: Tensor, fill: Tensor) -> Tensor:
-        """The shares of four parts that end now, from the last step and the unfinished one."""
-        now = fill * _PARTS
-        parts = torch.cat([each.reshape(-1, 2, _PARTS) for each in (before, since)], -1)
-        filled = (now - self.part_starts).clamp(1e-4, 1)
-        overlap = relu(1 - (now[..., None] + self.window_starts).abs())
-        return ((parts / filled[:, None]) @ overlap).reshape(-1, _SHARES).clamp(max=1)
 
     def forward(self, hidden: Tensor, before: Tensor, leftover: Tensor) -> Outputs:
         """Each argument has a row for each cell; `before` is the last whole step's shares."""
         since, fill, _, levers, settings = _split(leftover)
         phase = torch.cat([fill, fill.sqrt()], -1)
-        inputs = self.features(self._latest(before, since, fill), levers, settings, phase)
+        inputs = self.features(self.latest(before, since, fill), levers, settings, phase)
         inputs = torch.cat([hidden, inputs], -1)
         x = silu(self.first(inputs))
         x = x + silu(self.second(x))

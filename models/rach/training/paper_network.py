@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, relu
 
+from models.rach.inputs import SLOTTED
 from models.rach.layout import DEMAND_WINDOWS, KNOTS
-from models.rach.steps import SLOTTED
 from models.rach.training.network import SPREAD_KNOTS, Outputs, Spread
 
 CHANNELS, STEP_SLOTS, FEATURES = SLOTTED.channels, SLOTTED.STEP_SLOTS, 16

@@ -4,8 +4,10 @@ A step's input is a row of channels. The leading ones are sums over its slots, s
 filled piecemeal, and it makes no difference how a stream is split into updates.
 """
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,28 +22,59 @@ _LONGEST_TRAINED_BARRING_S = 64
 Floats = NDArray[np.float64]
 
 
-class Steps(Protocol):
-    parts: int  # in a step, each with counts of its own
-    summed_channels: int  # each part's occupied share, then each collided share, then the slots ...
+_Describe = Callable[[Floats], NDArray[np.float32]]
+
+
+def _once_if_alike(describe: _Describe, conditions: Floats) -> NDArray[np.float32]:
+    """Some thirty small numpy calls would otherwise be a third of a lone update's time."""
+    whole = conditions.tobytes()
+    first = whole[: conditions.itemsize * layout.CONDITIONS]
+    alike = whole == first * (len(whole) // len(first))
+    return _remembered(describe, first) if alike else describe(conditions)
+
+
+@lru_cache(maxsize=4096)
+def _remembered(describe: _Describe, conditions: bytes) -> NDArray[np.float32]:
+    return describe(np.frombuffer(conditions)[None])
+
+
+class Steps(ABC):
+    """A row's channels: each part's occupied share, each part's collided share, the slots, and
+    then what the conditions say. The first `summed_channels` are sums over the step's slots."""
+
+    parts: int
+    summed_channels: int
     channels: int
     knots: Knots
     warm_steps: int
 
+    @abstractmethod
     def slots(self, slot_ms: ArrayLike) -> Any:
         """In a step."""
 
+    @abstractmethod
     def window_s(self, slot_ms: Floats) -> Floats:
         """The length of a window of demand."""
 
+    @abstractmethod
+    def _describe(self, conditions: Floats) -> NDArray[np.float32]:
+        """One slot's channels after the shares, [..., channels], from [..., CONDITIONS]."""
+
     def rows(self, shares: Floats, slots: Floats, conditions: Floats) -> NDArray[np.float32]:
-        """[..., channels], from the shares summed over each part [..., 2 x parts], the slots
-        that they cover [...], and conditions that broadcast to [..., CONDITIONS]."""
+        """[..., channels], from the shares summed over each part [..., 2 x parts]. The slots that
+        they cover [...] and the conditions [..., CONDITIONS] broadcast."""
+        rows = np.empty((*shares.shape[:-1], self.channels), np.float32)
+        rows[..., : 2 * self.parts] = shares
+        rows[..., 2 * self.parts :] = _once_if_alike(self._describe, conditions)
+        rows[..., 2 * self.parts : self.summed_channels] *= slots[..., None]
+        return rows
 
     def unusable(self, conditions: Floats) -> dict[int, tuple[str, str]]:
         """The rows that say something that this kind cannot take in: the field, and why."""
+        return {}
 
 
-class TimedSteps:
+class TimedSteps(Steps):
     """A step is half a second, or one slot if that is longer, so that fast and slow cells look
     alike to the network. It reads the step's four quarters."""
 
@@ -63,15 +96,7 @@ class TimedSteps:
     def window_s(self, slot_ms: Floats) -> Floats:
         return np.asarray(self.slots(slot_ms) * slot_ms / 1000)
 
-    def rows(self, shares: Floats, slots: Floats, conditions: Floats) -> NDArray[np.float32]:
-        rows = np.empty((*slots.shape, self.channels), np.float32)
-        rows[..., : self.SLOTS] = shares
-        rows[..., self.SLOTS :] = self._describe(conditions)
-        rows[..., self.SLOTS : self.summed_channels] *= slots[..., None]
-        return rows
-
     def _describe(self, conditions: Floats) -> NDArray[np.float32]:
-        """One slot's channels, from SLOTS on."""
         given = conditions.T
         preambles, slot_ms, split_known, bin_slots, grants, detectable, passing, _, _ = given
         told = ~np.isnan(given)
@@ -102,11 +127,8 @@ class TimedSteps:
         )
         return np.array(columns, np.float32).T
 
-    def unusable(self, conditions: Floats) -> dict[int, tuple[str, str]]:
-        return {}
 
-
-class SlotSteps:
+class SlotSteps(Steps):
     """A step is 25 slots, as in the paper's network and the model folders of 0.2.0 and before."""
 
     parts = 1
@@ -123,7 +145,7 @@ class SlotSteps:
     def window_s(self, slot_ms: Floats) -> Floats:
         return np.full_like(slot_ms, 0.5)
 
-    def rows(self, shares: Floats, slots: Floats, conditions: Floats) -> NDArray[np.float32]:
+    def _describe(self, conditions: Floats) -> NDArray[np.float32]:
         preambles, slot_ms, split_known, bin_slots, _, _, passing, barring_time_s, _ = conditions.T
         barred = np.fmax(1 - passing, 0)
         barring_time_s = np.fmax(np.minimum(barring_time_s, _LONGEST_TRAINED_BARRING_S), 4)
@@ -137,8 +159,7 @@ class SlotSteps:
             barred,
             (barred > 0) * np.log(barring_time_s / 4) / 2,
         )
-        summed = slots[..., None] * np.array(columns).T
-        return np.concatenate([shares, summed], axis=-1, dtype=np.float32)
+        return np.array(columns, np.float32).T
 
     def unusable(self, conditions: Floats) -> dict[int, tuple[str, str]]:
         slot_ms = conditions[:, layout.SLOT_MS]

@@ -1,0 +1,76 @@
+"""Sums each cell's fresh counts over the parts of its steps. A bin counts as evenly spread."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_MATRIX_VALUES, _MOST_MATRIX_STEPS = 500, 8
+
+
+class Timing(NamedTuple):
+    """Each is [cells], in slots."""
+
+    held: Any  # already in the unfinished step
+    fresh: Any
+    step: Any
+    bin: Any
+
+
+class Spans(NamedTuple):
+    """There is one step more than any cell finishes: the last is its unfinished one."""
+
+    sums: NDArray[Any]  # [series, cells, steps x parts]
+    slots: NDArray[np.float64]  # [steps, cells or 1]: the fresh slots in each step
+    finished: NDArray[np.int64]  # [cells or 1]: steps
+
+
+def running_sums(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Sums of the first 0, 1, 2 ... of `values` [series, n]: [series, n + 1]."""
+    sums = np.zeros((len(values), values.shape[1] + 1))
+    np.cumsum(values, axis=1, dtype=float, out=sums[:, 1:])
+    return sums
+
+
+def running_sums_at(sums: NDArray[np.float64], positions: NDArray[Any]) -> NDArray[np.float64]:
+    """[series, *positions.shape], linear between whole positions."""
+    index = positions.astype(np.intp)
+    below, above = sums.take(index, axis=1, mode="clip"), sums.take(index + 1, axis=1, mode="clip")
+    return np.asarray(below + (above - below) * (positions - index))
+
+
+def _spans(counts: NDArray[Any], ends: NDArray[np.int64], timing: Timing, parts: int) -> Spans:
+    finished = (timing.held + timing.fresh) // timing.step
+    # Each part's edges, in slots before the end of the fresh ones: [edges, cells].
+    edges = np.arange((finished.max() + 1) * parts + 1)[:, None] * (timing.step / parts)
+    back = timing.fresh - np.minimum(np.maximum(edges - timing.held, 0), timing.fresh)
+    running = running_sums_at(running_sums(counts), (ends - back / timing.bin).T)
+    return Spans(np.diff(running), back[:-1:parts] - back[parts::parts], finished)
+
+
+@lru_cache(maxsize=128)
+def _of_each_value(timing: tuple[float, ...], values: int, parts: int) -> Spans:
+    """The sums are linear in the counts, so those of unit counts are a matrix that gives all."""
+    one_cell = Timing(*np.array(timing, np.int64)[:, None])
+    spans = _spans(np.eye(values), np.array([values]), one_cell, parts)
+    return spans._replace(sums=spans.sums[:, 0].astype(np.float32))
+
+
+def sum_spans(counts: NDArray[Any], ends: NDArray[np.int64], timing: Timing, parts: int) -> Spans:
+    """`counts` is [series, values]; each cell's fresh slots are the last before its `ends`."""
+    table, cells = np.array(timing), len(ends)
+    values = counts.shape[1] // cells
+    # Most batches are of cells that keep the same time, each with as many values.
+    _, fresh, step, _ = first = tuple(table[:, 0].tolist())
+    if (
+        0 < values <= _MOST_MATRIX_VALUES
+        and fresh <= _MOST_MATRIX_STEPS * step
+        and ends.tolist() == list(range(values, counts.shape[1] + 1, values))
+        and values * cells == counts.shape[1]
+        and (cells == 1 or (table == table[:, :1]).all())
+    ):
+        matrix, slots, finished = _of_each_value(first, values, parts)
+        by_cell = counts.astype(np.float32, copy=False).reshape(-1, values)
+        return Spans((by_cell @ matrix).reshape(len(counts), cells, -1), slots, finished)
+    return _spans(counts, ends, timing, parts)

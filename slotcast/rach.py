@@ -1,8 +1,6 @@
 """`slotcast rach simulate|backtest`."""
 
-import io
 import sys
-from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,14 +39,14 @@ def simulate(
     out: Annotated[Path, about("The npz to write.", metavar="FILE", group=OUTPUT)],
     simulation: Simulation = Simulation(),
 ) -> None:
-    """Write simulated cells' slot counts to a file."""
-    from models.rach.data.traces import Traces
+    """Write simulated cells' slot counts to a file, with their settings and their truth."""
+    from models.rach.evaluation.simulated import save_npz
     from models.rach.simulation import runs
 
     if out.suffix.lower() != ".npz":
         raise InputError("--out should end in .npz")
     cells, slots = simulation.cells, simulation.slots
-    Traces.of(runs.simulate(simulation.scenario, cells, slots, simulation.seed)).save(out)
+    save_npz(runs.simulate(simulation.scenario, cells, slots, simulation.seed), out)
     print(f"Wrote {cells} cells of {slots} slots to {out}")
 
 
@@ -59,6 +57,12 @@ def backtest(
     delay_s: Annotated[
         float, between(0, 120, "Until a barring change acts, with --study control.")
     ] = 1.5,
+    max_backoff_ms: Annotated[
+        float | None, between(0, 524288, "Also advise a backoff up to this, with --study control.")
+    ] = None,
+    no_barring: Annotated[
+        bool, about("Advise the backoff alone, with --study control.", show_default=False)
+    ] = False,
     rach_model: Annotated[
         Literal["default", "paper"], about("The shipped model to score.")
     ] = "default",
@@ -81,34 +85,45 @@ def backtest(
     if study == "scenarios":
         refuse("does not apply to --study scenarios, which runs them all", "scenario")
     if study != "control":
-        refuse("needs --study control", "delay_s")
+        refuse("needs --study control", "delay_s", "max_backoff_ms", "no_barring")
+    if no_barring:
+        refuse("does not apply to --no-barring", "delay_s")
+        if max_backoff_ms is None:
+            raise InputError("--no-barring leaves no lever; give --max-backoff-ms too")
+    if model_dir:
+        refuse("does not apply to --model-dir", "rach_model")
 
     from models.folders.folder import ModelFolder
-    from models.rach.data.traces import Traces
+    from models.rach.data.traces import describe
     from models.rach.evaluation import backtest, control_study, uncertainty
+    from models.rach.evaluation.simulated import traces_of
+    from models.rach.evaluation.verdict import TERMS
     from models.rach.predictor import Predictor
     from models.rach.simulation import runs
-    from models.reports.html_report import write_html
+    from models.reports.html_report import html_report
     from slotcast.tables import show
 
     if plots or html:
         from models.rach.evaluation import figures  # fail now if matplotlib is missing
 
+    if html:
+        html.parent.mkdir(parents=True, exist_ok=True)
     predictor = Predictor(ModelFolder.find("rach", model_dir, rach_model))
     size = simulation.cells, simulation.slots, simulation.seed
     subject, scored = f"Model {predictor.fingerprint} on simulated cells", None
     if study == "scenarios":
         tables = backtest.across_scenarios(predictor, *size)
     elif study == "control":
-        tables = control_study.study(predictor, simulation.scenario, *size, delay_s)
+        levers = None if no_barring else delay_s, max_backoff_ms
+        tables = control_study.study(predictor, simulation.scenario, *size, *levers)
     else:
         if files:
             traces = counters.read(files)
             names = ", ".join(path.name for path in files)
-            subject = f"Model {predictor.fingerprint} on {names}: {traces}"
+            subject = f"Model {predictor.fingerprint} on {names}: {describe(traces)}"
         else:
-            traces = Traces.of(runs.simulate(simulation.scenario, *size))
-            subject += f" ({simulation.scenario}): {traces}"
+            traces = traces_of(runs.simulate(simulation.scenario, *size))
+            subject += f" ({simulation.scenario}): {describe(traces)}"
         if study == "counters":
             tables = backtest.with_coarse_counters(predictor, traces)
         elif study == "uncertainty":
@@ -120,8 +135,10 @@ def backtest(
     show(tables, json)
     if plots:
         figures.plot(tables, scored, plots)
+        print(f"Wrote plots to {plots}", file=sys.stderr)
     if html:
-        with TemporaryDirectory() as drawn, redirect_stderr(io.StringIO()):
+        with TemporaryDirectory() as drawn:
             figures.plot(tables, scored, Path(drawn))
-            write_html(html, "slotcast RACH backtest", subject, tables, Path(drawn))
+            report = html_report("slotcast RACH backtest", subject, tables, Path(drawn), TERMS)
+        html.write_text(report, encoding="utf-8")
         print(f"Wrote {html}", file=sys.stderr)

@@ -1,43 +1,77 @@
 """Tables and plots as one HTML file that needs nothing else."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from pathlib import Path
+from typing import Any
 
-from models.reports.results import ResultTable, as_data, as_text
+from models.reports.results import BRIEF_ROWS, ResultTable, as_data, as_text
 
 _STYLE = """
-body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem; font: 15px/1.4 system-ui, sans-serif; }
-h2 { margin-top: 2rem; font-size: 1.1rem; }
-table { display: block; overflow-x: auto; border-collapse: collapse; }
-th, td { padding: .25rem .6rem; border-bottom: 1px solid #ddd; text-align: right; }
-th:first-child, td:first-child { text-align: left; }
-img { max-width: 100%; margin-top: 1rem; }
+body { max-width: 56rem; margin: 1.5rem auto; padding: 0 1rem;
+  font: 16px/1.45 system-ui, sans-serif; color: #1c2430; overflow-wrap: anywhere; }
+h1 { font-size: 1.4rem; }
+h2 { margin: 2.2rem 0 .4rem; font-size: 1.1rem; }
+.verdict { padding: .8rem 1rem; border-left: 4px solid #1f77b4; background: #f1f6fb;
+  font-size: 1.15rem; }
+.note { margin: .4rem 0; color: #556070; font-size: .9rem; }
+.wide { overflow-x: auto; }
+table { border-collapse: collapse; font-size: .9rem; font-variant-numeric: tabular-nums;
+  overflow-wrap: normal; }
+th, td { padding: .3rem .5rem; border-bottom: 1px solid #dde2e8; text-align: right; }
+th { vertical-align: bottom; }
+.text { text-align: left; }
+td.text { min-width: 6rem; max-width: 22rem; overflow-wrap: anywhere; }
+summary { padding: .5rem 0; cursor: pointer; color: #1a5f96; }
+img { display: block; max-width: 100%; margin-top: 1rem; }
+dt { margin-top: .5rem; font-weight: 600; }
+dd { margin: 0; }
 """
 
 
-def _row(tag: str, texts: Iterable[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts) + "</tr>"
+def _table(rows: Sequence[dict[str, Any]]) -> str:
+    kinds = [' class="text"' * isinstance(value, str) for value in rows[0].values()]
+
+    def line(tag: str, texts: list[str]) -> str:
+        cells = zip(kinds, texts, strict=True)
+        return "<tr>" + "".join(f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in cells)
+
+    head = line("th", [key.replace("_", " ") for key in rows[0]])
+    body = "\n".join(line("td", [*map(as_text, row.values())]) for row in rows)
+    return f'<div class="wide" tabindex="0"><table>{head}\n{body}</table></div>'
 
 
-def write_html(
-    path: Path, title: str, subject: str, tables: Sequence[ResultTable], plots: Path
-) -> None:
+def _section(table: ResultTable, rows: Sequence[dict[str, Any]], plots: Path) -> Iterator[str]:
+    if table.is_prose:
+        yield f'<p class="verdict">{escape(rows[0]["text"])}</p>'
+        yield from (f"<p>{escape(row['text'])}</p>" for row in rows[1:])
+        return
+    yield f'<h2>{escape(table.title)}</h2><p class="note">{escape(table.note)}</p>'
+    shown = BRIEF_ROWS if table.brief else len(rows)
+    yield _table(rows[:shown])
+    if rest := rows[shown:]:
+        yield f"<details><summary>The other {len(rest):,}</summary>{_table(rest)}</details>"
+    for plot in plots.glob(f"*-{table.name}.png"):
+        data = base64.b64encode(plot.read_bytes()).decode()
+        yield f'<img alt="{escape(table.title)}" src="data:image/png;base64,{data}">'
+
+
+def html_report(
+    title: str, subject: str, tables: Sequence[ResultTable], plots: Path, terms: Mapping[str, str]
+) -> str:
     """A table is followed by the PNG in `plots` whose name ends in the table's, if there is one."""
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f"<title>{escape(title)}</title><style>{_STYLE}</style>",
-        f"<h1>{escape(title)}</h1><p>{escape(subject)}</p>",
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{escape(title)}</title><style>{_STYLE}</style><h1>{escape(title)}</h1>",
     ]
+    about = f'<p class="note">{escape(subject)}. <a href="#terms">Terms</a> are at the end.</p>'
     for table, rows in zip(tables, as_data(tables).values(), strict=True):
-        if not rows:
-            continue
-        parts.append(f"<h2>{escape(table.title)}</h2><table>")
-        parts.append(_row("th", (key.replace("_", " ") for key in rows[0])))
-        parts += [_row("td", map(as_text, row.values())) for row in rows]
-        parts.append("</table>")
-        for plot in plots.glob(f"*-{table.name}.png"):
-            data = base64.b64encode(plot.read_bytes()).decode()
-            parts.append(f'<img alt="{escape(table.title)}" src="data:image/png;base64,{data}">')
-    path.write_text("\n".join(parts) + "\n", encoding="utf-8")
+        if about and not table.is_prose:
+            parts, about = [*parts, about], ""
+        if rows:
+            parts += _section(table, rows, plots)
+    parts.append('<h2 id="terms">Terms</h2><dl>')
+    parts += [f"<dt>{escape(term)}</dt><dd>{escape(text)}</dd>" for term, text in terms.items()]
+    return "\n".join([*parts, "</dl>", ""])

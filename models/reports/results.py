@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+BRIEF_ROWS = 10
+
 
 @dataclass(frozen=True)
 class ResultTable:
@@ -19,6 +21,13 @@ class ResultTable:
     name: str
     title: str
     rows: Sequence[dict[str, Any]]
+    note: str = ""  # how to read it, for a report
+    brief: bool = False  # the first rows matter most, and a person is shown those first
+
+    @property
+    def is_prose(self) -> bool:
+        """Its rows are sentences."""
+        return bool(self.rows) and list(self.rows[0]) == ["text"]
 
 
 def as_data(tables: Sequence[ResultTable]) -> dict[str, list[dict[str, Any]]]:

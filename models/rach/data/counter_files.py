@@ -1,175 +1,161 @@
-"""Reads a user's counter files (CSV, TSV, Parquet, npz) as checked rows."""
+"""Reads files of counts (tables and npz) as each cell's rows, with its settings."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.errors import InputError
+from models.errors import InputError, option
 from models.files.npz import read_arrays
+from models.rach.data.file_options import SETTING_LIMITS, FileOptions, refuse_slow_counters
+from models.rach.data.table_columns import NUMBERS
+from models.rach.data.traces import LEVERS, TRUTH, CellSettings
 
-COLUMNS = (
-    "slot",
-    "time",
-    "cell_id",
-    "succeeded",
-    "collided",
-    "occupied",
-    "preambles",
-    "slot_ms",
-    "bin_slots",
-)
-_LIMITS = {"preambles": (4, 64), "slot_ms": (1, 40), "bin_slots": (1, 60000)}
+if TYPE_CHECKING:
+    from models.files.tables import InputTable
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
-class FileOptions:
-    """The three settings apply where a file has no column of that name."""
+USUAL_SLOT_MS = 5
+_USUAL = {"slot_ms": USUAL_SLOT_MS, "bin_slots": 1, "grants": np.nan, "detectable": np.nan}
+_NPZ_PREAMBLES = 54
 
-    preambles: int | None = None
-    slot_ms: float = 5
-    bin_slots: int = 1
-    columns: Mapping[str, str] = field(default_factory=dict)
+Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Records:
-    """Some rows of one cell, from one file."""
+class Rows:
+    """Some rows of one cell, from one file, in the file's order."""
 
     name: str
-    position: NDArray[np.float64]  # of each row's first slot: an index, or Unix seconds
-    counts: NDArray[np.float64]  # [2, rows]: succeeded and collided, or occupied and zero
+    settings: CellSettings
+    columns: Columns  # `slot` or `time` (Unix seconds) or both, counts, and any levers
     where: Callable[[int], str]  # a row's file and line, for messages
-    by_time: bool
-    split_known: bool
-    preambles: int
-    slot_ms: float
-    bin_slots: int
+
+    def require(self, good: NDArray[np.bool_], name: str, values: NDArray[Any], rule: str) -> None:
+        if not good.all():
+            row = int(good.argmin())
+            raise InputError(f"{self.where(row)}: {name} is {values[row]:g}; {rule}")
 
 
-def read_records(path: Path, options: FileOptions) -> Iterator[Records]:
-    read = _npz_cells if path.suffix.lower() == ".npz" else _table_cells
-    for name, columns, where in read(path, options):
-        yield _checked(path, name, columns, where, options)
-
-
-Cells = Iterator[tuple[str, dict[str, NDArray[Any]], Callable[[int], str]]]
-
-
-def _npz_cells(path: Path, options: FileOptions) -> Cells:
+def npz_rows(path: Path, options: FileOptions) -> Iterator[Rows]:
     """Counts are [cells, values] or [values], with no gaps; a setting is one, or one a cell."""
     stored = read_arrays(path, options.columns.values())
-    names = {name: options.columns.get(name, name) for name in COLUMNS[3:]}
+    names = {name: options.columns.get(name, name) for name in NUMBERS}
     arrays = {name: stored[key] for name, key in names.items() if key in stored}
-    counts = {name: np.atleast_2d(array) for name, array in arrays.items() if name not in _LIMITS}
-    _series(path, counts)
-    shapes = {name: array.shape for name, array in counts.items()}
+    series = {k: np.atleast_2d(array) for k, array in arrays.items() if k not in SETTING_LIMITS}
+    _counts_among(path, series)
+    shapes = {name: array.shape for name, array in series.items()}
     cells, *rest = shape = next(iter(shapes.values()))
     if len(set(shapes.values())) > 1 or len(rest) > 1 or not all(shape):
         raise InputError(f"{path}: counts should share a shape, [cells, slots]; they are {shapes}")
     for name, array in arrays.items():
-        if array.dtype.kind not in "iuf" or (name in _LIMITS and array.size not in (1, cells)):
+        if array.dtype.kind not in "iuf" or (name not in series and array.size not in (1, cells)):
             raise InputError(f"{path}: {name} should be numbers, and a setting one or one a cell")
     if "preambles" not in arrays and options.preambles is None:
-        arrays["preambles"] = np.array(54)
-        print(f"{path} does not say how many preambles: taking 54 (--preambles).", file=sys.stderr)
+        arrays["preambles"] = np.array(_NPZ_PREAMBLES)
+        taken = f"taking {_NPZ_PREAMBLES} ({option('preambles')})"
+        log.warning("%s does not say how many preambles: %s.", path, taken)
+    settings = {k: np.resize(array, (cells, 1)) for k, array in arrays.items() if k not in series}
     for cell in range(cells):
-        columns = {
-            name: np.resize(arrays[name], cells)[[cell]] for name in _LIMITS if name in arrays
-        }
-        columns |= {name: array[cell] for name, array in counts.items()}
-        yield f"{path}[{cell}]", columns, _namer(f"{path}, cell {cell}, value", range(rest[0]))
+        columns = {name: array[cell] for name, array in (series | settings).items()}
+        where = _namer(f"{path}, cell {cell}, value", range(rest[0]))
+        yield _rows(path, f"{path}[{cell}]", columns, where, options)
 
 
-def _table_cells(path: Path, options: FileOptions) -> Cells:
-    from models.files.tables import (
-        Column,
-        read_table,  # slow to import
-    )
-
-    wanted = [
-        Column("slot", "number", ("start_slot", "slot_index"), required=False),
-        Column("time", "time", ("timestamp", "datetime"), required=False),
-        Column("cell_id", "text", ("cell",), required=False),
-        *(Column(name, "number", required=False) for name in COLUMNS[3:]),
-    ]
-    table = read_table(path, wanted, options.columns)
+def table_rows(table: "InputTable", options: FileOptions) -> Iterator[Rows]:
+    path = table.path
     if "slot" not in table and "time" not in table:
-        raise InputError(f"{path} has no slot or time column; name one with --column slot=HEADER")
-    for name in ("slot" if "slot" in table else "time", *_series(path, table.columns)):
+        hint = f"name one with {option('column')} slot=HEADER"
+        raise InputError(f"{path} has no slot or time column; {hint}")
+    for name in ("slot" if "slot" in table else "time", *_counts_among(path, table.columns)):
         table.leave_out(np.isnan(table[name]), f"no {name}")
+    for name, columns, where in _cells(table):
+        yield _rows(path, name or str(path), columns, where, options)
+
+
+def _cells(table: "InputTable") -> Iterator[tuple[str, Columns, Callable[[int], str]]]:
+    """Each cell's name ("" if the table has none), its columns, and where its rows are."""
     if "cell_id" in table:
         table.leave_out(table["cell_id"] == "", "no cell_id")
-    print(f"{path}: {table.summary()}", file=sys.stderr)
+    log.info("%s: %s", table.path, table.summary())
     if not len(table):
-        raise InputError(f"{path} has no row with all its values")
+        raise InputError(f"{table.path} has no row with all its values")
+    ids = table.columns.pop("cell_id") if "cell_id" in table else [""] * len(table)
     numbers: dict[str, int] = {}
-    ids = table["cell_id"] if "cell_id" in table else [str(path)] * len(table)
-    cell = np.array([numbers.setdefault(name, len(numbers)) for name in ids], int)
-    groups = np.split(cell.argsort(kind="stable"), np.bincount(cell).cumsum())
-    for name, rows in zip(numbers, groups, strict=False):
-        columns = {key: values[rows] for key, values in table.columns.items()}
-        yield name, columns, _namer(f"{path}, {table.unit}", table.lines[rows])
+    cell = np.fromiter((numbers.setdefault(name, len(numbers)) for name in ids), np.int32)
+    del ids
+    order, ends = cell.argsort(kind="stable"), np.bincount(cell).cumsum().tolist()
+    for key, values in table.columns.items():  # one at a time, and in place of the old
+        table.columns[key] = values[order]
+    lines = table.lines[order]
+    for name, first, end in zip(numbers, [0, *ends], ends, strict=False):
+        columns = {key: values[first:end] for key, values in table.columns.items()}
+        yield name, columns, _namer(f"{table.path}, {table.unit}", lines[first:end])
 
 
 def _namer(prefix: str, numbers: Any) -> Callable[[int], str]:
     return lambda row: f"{prefix} {numbers[row]}"
 
 
-def _series(path: Path, columns: Mapping[str, Any]) -> tuple[str, ...]:
-    if "succeeded" in columns and "collided" in columns:
+def _counts_among(path: Path, names: Collection[str]) -> tuple[str, ...]:
+    if "succeeded" in names and "collided" in names:
         return "succeeded", "collided"
-    if "occupied" in columns:
+    if "occupied" in names:
         return ("occupied",)
     raise InputError(
         f"{path} needs both succeeded and collided, or else occupied; "
-        "name them with --column, as in --column occupied=HEADER"
+        f"name them with {option('column')}, as in {option('column')} occupied=HEADER"
     )
 
 
-def _checked(
-    path: Path,
-    name: str,
-    columns: dict[str, NDArray[Any]],
-    where: Callable[[int], str],
-    options: FileOptions,
-) -> Records:
-    def require(good: NDArray[np.bool_], column: str, values: NDArray[Any], rule: str) -> None:
-        if not good.all():
-            row = int(good.argmin())
-            raise InputError(f"{where(row)}: {column} is {values[row]:g}; {rule}")
+def _rows(
+    path: Path, name: str, columns: Columns, where: Callable[[int], str], options: FileOptions
+) -> Rows:
+    if "time" in columns and len(times := np.unique(columns["time"])) > 2:
+        refuse_slow_counters(path, float(np.diff(times).min()))
+    settings = _settings(path, columns, where, options)
+    used = ("slot", "time", *_counts_among(path, columns), *TRUTH, *LEVERS)
+    kept = {key: columns[key] for key in used if key in columns}
+    if "succeeded" in columns and "succeeded" not in kept:  # beside `occupied`: those served
+        kept.setdefault("granted", columns["succeeded"])
+    if "slot" not in kept and "time" not in kept:
+        kept["slot"] = np.arange(len(next(iter(kept.values())))) * settings.bin_slots
+    rows = Rows(name, settings, kept, where)
+    if (slots := kept.get("slot")) is not None:
+        whole = (slots >= 0) & (slots < 2**53) & (slots == slots.round())
+        rows.require(whole, "slot", slots, "it should be a whole number from 0")
+    return rows
 
-    if "preambles" not in columns and options.preambles is None:
-        raise InputError(f"{path} has no preambles column; give the cell's with --preambles")
-    settings = {}
-    for key, (low, high) in _LIMITS.items():
-        values = columns.get(key, np.array([getattr(options, key)]))
-        fits = (low <= values) & (values <= high) & ((values % 1 == 0) | (key == "slot_ms"))
-        require(fits, key, values, f"it should be from {low} to {high}")
-        require(values == values[0], key, values, f"it was {values[0]:g}: split the file there")
-        settings[key] = values[0]
-    preambles, bin_slots = int(settings["preambles"]), int(settings["bin_slots"])
 
-    series = _series(path, columns)
-    counts = np.zeros((2, len(columns[series[0]])))
-    for values, key in zip(counts, series, strict=False):
-        values[:] = columns[key]
-        good = (values >= 0) & ((values == values.round()) | (bin_slots > 1))
-        require(good, key, values, "counts are whole numbers from 0, unless --bin-slots is given")
-    total = counts.sum(axis=0)
-    rule = f"that is over {preambles * bin_slots}: check --preambles and --bin-slots"
-    require(total <= preambles * bin_slots, " + ".join(series), total, rule)
-
-    by_time = "time" in columns and "slot" not in columns
-    position = columns.get("time" if by_time else "slot", np.arange(len(total)) * float(bin_slots))
-    if not by_time:
-        whole = (position >= 0) & (position < 2**53) & (position == position.round())
-        require(whole, "slot", position, "it should be a whole number from 0")
-    slot_ms = float(settings["slot_ms"])
-    return Records(
-        name, position, counts, where, by_time, len(series) == 2, preambles, slot_ms, bin_slots
-    )
+def _settings(
+    path: Path, columns: Columns, where: Callable[[int], str], options: FileOptions
+) -> CellSettings:
+    found: dict[str, Any] = {}
+    for key in SETTING_LIMITS:
+        given = getattr(options, key)
+        found[key] = _USUAL.get(key) if given is None else given
+        if key in columns and not np.isnan(columns[key]).all():
+            [filled] = (~np.isnan(columns[key])).nonzero()
+            values = columns[key][filled]
+            found[key] = values[0].item()
+            if (row := (values != values[0]).argmax()) > 0:
+                raise InputError(
+                    f"{where(filled[row])}: {key} is {values[row]:g}; it was {values[0]:g}: "
+                    "split the file there"
+                )
+    refuse_slow_counters(path, found["bin_slots"] * found["slot_ms"] / 1000)
+    if found["preambles"] is None:
+        hint = f"give the cell's with {option('preambles')}"
+        raise InputError(f"{path} has no preambles column; {hint}")
+    for key, (low, high) in SETTING_LIMITS.items():
+        value, whole = found[key], key in ("preambles", "bin_slots")
+        if value < low or value > high or (whole and value % 1):
+            rule = f"{'a whole number ' * whole}from {low:g}{f' to {high:g}' * (high < np.inf)}"
+            raise InputError(f"{where(0)}: {key} is {value:g}; it should be {rule}")
+        found[key] = int(value) if whole else float(value)
+    return CellSettings(**found)

@@ -1,35 +1,47 @@
-"""Backtests of the forecast, through the predictor that the service uses."""
+"""Backtests of the forecast and the flag, through the step that the service runs."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
-from tqdm import tqdm
-
-from models.errors import InputError
+from models.errors import InputError, option
 from models.folders.folder import ModelFolder
-from models.rach.data.traces import Traces
-from models.rach.evaluation.episodes import warnings_table, worst_table
-from models.rach.evaluation.forecasters import Flsp, Method, Persistence, Rolling
-from models.rach.evaluation.scoring import Score, Truth, mse_columns, score
+from models.progress import track
+from models.rach.data.traces import Trace
+from models.rach.evaluation import episodes, verdict
+from models.rach.evaluation.forecasters import Method, Persistence, Rolling, Served
+from models.rach.evaluation.scoring import Score, mse_columns, score
+from models.rach.evaluation.simulated import traces_of
+from models.rach.evaluation.truth import Truth
 from models.rach.predictor import Predictor
 from models.rach.simulation.runs import simulate
 from models.rach.simulation.scenarios import NAMED, RANDOM
 from models.reports.results import ResultTable
 
+log = logging.getLogger(__name__)
+
 ROLLING_BUFFERS = (0, 100, 200, 300, 400)
+_MOST_ROLLING_UPDATES = 500_000
 
 
-def compare(predictor: Predictor, traces: Traces, buffers: Iterable[int] = ()) -> dict[str, Score]:
+def compare(
+    predictor: Predictor, traces: Sequence[Trace], buffers: Iterable[int] = ()
+) -> dict[str, Score]:
     """FLSP, persistence, and the rolling algorithm at each buffer size."""
     truth = Truth(traces)
+    timeline = truth.timeline
+    if buffers and timeline.rows > _MOST_ROLLING_UPDATES:
+        log.info(
+            "Leaving out the rolling baseline, which is slow on %s updates.", f"{timeline.rows:,}"
+        )
+        buffers = ()
     methods: dict[str, Method] = {
-        "flsp": Flsp(traces, predictor),
-        "persistence": Persistence(traces),
+        "flsp": Served(timeline, predictor),
+        "persistence": Persistence(timeline),
     }
-    methods |= {f"rolling {slots}": Rolling(traces, predictor, slots) for slots in buffers}
-    progress = tqdm(methods.items(), "scoring", leave=False, disable=None)
-    return {name: score(method, truth) for name, method in progress}
+    methods |= {f"rolling {slots}": Rolling(timeline, predictor, slots) for slots in buffers}
+    return {name: score(methods.pop(name), truth) for name in track(list(methods), "methods")}
 
 
 def _accuracy(scores: dict[str, Score]) -> list[dict[str, Any]]:
@@ -37,70 +49,98 @@ def _accuracy(scores: dict[str, Score]) -> list[dict[str, Any]]:
 
 
 def against_baselines(scores: dict[str, Score]) -> list[ResultTable]:
+    model, persistence = scores["flsp"], scores["persistence"]
+    both, found = {"flsp": model, "persistence": persistence}, list(episodes.incidents(model))
     raw = [row | {"us_per_update": scores[row["method"]].update_us} for row in _accuracy(scores)]
-    filtered = [{"method": name, **mse_columns(s.filtered_mse)} for name, s in scores.items()]
     return [
-        ResultTable("raw", "Against raw counts, by horizon in slots (200 is 1 s at 5 ms)", raw),
+        verdict.verdict(model, persistence, found),
         ResultTable(
-            "filtered", "Against targets smoothed as in the paper; inputs stay raw", filtered
+            "flag",
+            "When the flag was up",
+            [{"method": name, **each.flag_columns()} for name, each in both.items()],
+            "Each is a share from 0 to 1: of the drops and of the congested time that came with "
+            "the flag already up, and of the calm updates that raised it. Calm is over 2 s from "
+            "any congestion, or four slots if that is longer.",
         ),
-        warnings_table({name: scores[name] for name in ("flsp", "persistence")}),
-        worst_table(scores["flsp"]),
+        episodes.warnings_table(both),
+        episodes.incidents_table(model.truth, found),
+        verdict.cells_table(model, persistence, found),
+        ResultTable(
+            "raw",
+            "Against raw counts, by horizon in slots (200 is 1 s at 5 ms)",
+            raw,
+            "The number in a heading is the horizon. The last column is microseconds of CPU.",
+        ),
+        ResultTable(
+            "filtered",
+            "Against targets smoothed as in the paper; inputs stay raw",
+            [{"method": name, **mse_columns(each.filtered_mse)} for name, each in scores.items()],
+            "Smoothing removes the slot-to-slot noise that no forecast can follow.",
+        ),
+        episodes.worst_table(model),
     ]
 
 
 def for_card(folder: ModelFolder, cells: int) -> list[ResultTable]:
     """A new model's scores on simulated cells that training never saw."""
-    tables = []
+    tables, predictor = [], Predictor(folder)
     for scenario in ("reference", "random"):
-        scores = compare(Predictor(folder), Traces.of(simulate(scenario, cells, 32000, seed=0)))
-        tables.append(
-            ResultTable(
-                f"simulated_{scenario}", f"{cells} simulated {scenario} cells", _accuracy(scores)
-            )
-        )
+        traces = _usable(predictor, traces_of(simulate(scenario, cells, 32000, seed=0)))
+        if traces:
+            rows = _accuracy(compare(predictor, traces))
+            title = f"{len(traces)} simulated {scenario} cells"
+            tables.append(ResultTable(f"simulated_{scenario}", title, rows))
     return tables
+
+
+def _usable(predictor: Predictor, traces: list[Trace]) -> list[Trace]:
+    """An older model cannot serve every kind of cell."""
+    return [
+        trace for trace in traces if not predictor.unusable(trace[:1].conditions().reshape(1, -1))
+    ]
 
 
 def across_scenarios(predictor: Predictor, cells: int, slots: int, seed: int) -> list[ResultTable]:
     """Every named scenario and random kind: unbarred, and barred with the model told or not."""
     rows = []
-    for scenario in tqdm([*NAMED, *RANDOM], "scenarios", leave=False, disable=None):
+    for scenario in track([*NAMED, *RANDOM], "scenarios"):
         free, barred = (simulate(scenario, cells, slots, seed, each) for each in (False, True))
         ways = {
-            "none": Traces.of(free),
-            "untold": Traces.of(barred),
-            "told": Traces.of(barred, True),
+            "none": traces_of(free),
+            "untold": traces_of(barred),
+            "told": traces_of(barred, True),
         }
         for barring, traces in ways.items():
+            if not (traces := _usable(predictor, traces)):
+                log.info("This model cannot serve the cells of %s.", scenario)
+                break
             model, persistence = compare(predictor, traces).values()
+            truth = model.truth
             rows.append(
                 {
                     "scenario": scenario,
                     "barring": barring,
                     **mse_columns(model.mse),
                     **mse_columns(persistence.mse, "persistence"),
-                    "flagged_share": model.flagged.mean(),
-                    "congested_share": model.truth.congestion_ahead.mean(),
+                    "flagged_share": model.flagged[truth.scored].mean(),
+                    "congested_share": truth.congestion_ahead[truth.scored].mean(),
+                    **model.flag_columns(),
                 }
             )
     return [ResultTable("scenarios", "MSE beside persistence, on simulated cells", rows)]
 
 
-def with_coarse_counters(predictor: Predictor, traces: Traces) -> list[ResultTable]:
+def with_coarse_counters(predictor: Predictor, traces: Sequence[Trace]) -> list[ResultTable]:
     """What is lost with the counters that real base stations have."""
-    if not traces.split_known or traces.bin_slots > 1 or traces.gaps().any():
+    if any(not t.split_known or t.settings.bin_slots > 1 or t.gaps().any() for t in traces):
         raise InputError(
-            "--study counters needs succeeded and collided for every slot, with no gaps"
+            f"{option('study')} counters needs succeeded and collided for every slot, with no gaps"
         )
     rows = []
     for split_known, bin_slots in product((True, False), (1, 100, 200)):
-        coarse = traces.coarsened(split_known, bin_slots)
-        truth = Truth(traces, coarse.update_slots)
-        model, persistence = (
-            score(Flsp(coarse, predictor), truth),
-            score(Persistence(coarse), truth),
-        )
+        truth = Truth([trace.coarsened(split_known, bin_slots) for trace in traces], finer=traces)
+        model = score(Served(truth.timeline, predictor), truth)
+        persistence = score(Persistence(truth.timeline), truth)
         rows.append(
             {
                 "input": "both series" if split_known else "occupied",
@@ -108,6 +148,7 @@ def with_coarse_counters(predictor: Predictor, traces: Traces) -> list[ResultTab
                 **mse_columns(model.mse),
                 **mse_columns(model.occupied_mse, "occupied"),
                 **mse_columns(persistence.occupied_mse, "persistence"),
+                **model.flag_columns(),
             }
         )
     title = "MSE by input: of both series, of occupied, and of persistence on occupied"

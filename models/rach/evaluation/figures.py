@@ -1,5 +1,6 @@
 """Plots of the backtest's tables."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from models.rach.evaluation.episodes import worst_misses, worst_table
-from models.rach.evaluation.forecasters import FLAG_HORIZONS
+from models.rach.evaluation.episodes import incidents, worst_misses, worst_table
 from models.rach.evaluation.scoring import MSE_HORIZONS, Score
+from models.rach.evaluation.truth import FLAG_HORIZONS, runs
 from models.rach.forecast import SERIES
 from models.rach.layout import MAX_HORIZON_SLOTS
 from models.reports.plots import figure
 from models.reports.results import ResultTable
 
 _SHOWN_PAST_SLOTS = 800
+_SHOWN_PAST_BINS = 10
+_SHOWN_UPDATES = 600
 Rows = Sequence[dict[str, Any]]
 
 
@@ -91,23 +94,69 @@ _PLOTS: dict[str, tuple[str, Callable[[Axes, Rows], None]]] = {
 
 def _worst(score: Score, path: Path) -> None:
     truth, misses = score.truth, worst_misses(score)
-    with figure(path, "The worst forecasts (thick), and the counts", len(misses)) as panels:
-        for axes, miss, row in zip(panels, misses, worst_table(score).rows, strict=True):
-            slots = np.arange(-_SHOWN_PAST_SLOTS, MAX_HORIZON_SLOTS)
-            actual = truth.counts[miss.cell, truth.series][:, miss.now + slots]
-            for index, name in enumerate(SERIES[truth.series]):
-                axes.plot(slots, actual[index], f"C{index}", linewidth=0.5, alpha=0.5)
-                axes.plot(miss.counts[index], f"C{index}", linewidth=2.5, label=name)
-            axes.set(
-                title=f"{row['cell'][-30:]}, slot {row['slot']}", xlabel="slots from the forecast"
+    title = "The worst forecasts (thick), and the counts"
+    with figure(path, title, len(misses), stacked=True) as panels:
+        for axes, miss, place in zip(panels, misses, worst_table(score).rows, strict=True):
+            rows = np.array([miss.row])
+            [cell] = cells = truth.timeline.cells(rows)
+            settings = truth.traces[cell].settings
+            past = max(_SHOWN_PAST_SLOTS, _SHOWN_PAST_BINS * settings.bin_slots)
+            past = min(past, truth.timeline.slots_so_far(rows, cells)[0])
+            # A bin is one point, at its middle: a line through them reads better than steps.
+            slots = np.arange(-past, MAX_HORIZON_SLOTS, settings.bin_slots)
+            middles_s = (slots + settings.bin_slots / 2) * settings.slot_ms / 1000
+            ahead = np.arange(0, MAX_HORIZON_SLOTS + 1, truth.resolution_slots)
+            ahead_s = (ahead[1:] + ahead[:-1]) / 2 * settings.slot_ms / 1000
+            style: dict[str, Any] = {"linewidth": 0.5, "alpha": 0.5}
+            if settings.bin_slots > 1:
+                style = {"linewidth": 1.2, "marker": "o", "markersize": 3, "color": "0.3"}
+            series = zip(
+                SERIES[truth.series], truth.counts(rows, slots)[0], miss.counts, strict=True
             )
-        panels[0].set(ylabel="preambles")
+            for index, (name, actual, forecast) in enumerate(series):
+                axes.plot(middles_s, actual, **{"color": f"C{index}"} | style)
+                axes.plot(ahead_s, forecast, f"C{index}", linewidth=3, label=name)
+            axes.set(title=f"{place['cell'][-24:]} at {place['time']}", ylabel="preambles a slot")
+        panels[-1].set(xlabel="seconds from the forecast")
         panels[0].legend()
+
+
+def _flag(score: Score, path: Path) -> None:
+    """A few minutes of the cell with the most incidents, around its first."""
+    truth, found = score.truth, list(incidents(score))
+    [(cell, _)] = Counter(incident.cell for incident in found).most_common(1) or [(0, 0)]
+    trace, rows = truth.traces[cell], truth.timeline.span(cell)
+    each, update_s = trace.settings.update_slots, trace.settings.update_s
+    onset = min((one.start_slot for one in found if one.cell == cell), default=0) // each
+    first = max(min(onset - _SHOWN_UPDATES // 4, len(trace) - _SHOWN_UPDATES), 0)
+    shown = trace[first : first + _SHOWN_UPDATES]
+    end = first + len(shown)
+    with figure(path, f"Counts, congestion and the flag in {trace.name[-24:]}") as [axes]:
+        means = shown.by_update(shown.occupied).sum(axis=1) / each
+        axes.plot((np.arange(len(shown)) + 0.5) * update_s, means, "C0", label="preambles seen")
+        bands = {  # each as updates, with its colour, and its bottom and height in the plot
+            "warm-up": (runs(~truth.watched[rows]), "0.9", (0, 1)),
+            "congested": (truth.episodes[cell] / each, "mistyrose", (0, 1)),
+            "flag up": (runs(score.flagged[rows, 0]) + 1, "C1", (0.95, 0.05)),
+        }
+        for label, (spans, colour, height) in bands.items():
+            spans_s = (spans.clip(first, end) - first) * update_s
+            bars = [(start, stop - start) for start, stop in spans_s if stop > start]
+            across = axes.get_xaxis_transform()
+            axes.broken_barh(bars, height, color=colour, label=label, transform=across, zorder=0)
+        axes.set(
+            xlabel=f"seconds from {trace.locate(first * each)[1]}",
+            ylabel="preambles a slot",
+            xlim=(0, len(shown) * update_s),
+            ylim=(0, 1.15 * means.max() or 1),
+        )
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=4, columnspacing=1)
 
 
 def plot(tables: Sequence[ResultTable], score: Score | None, folder: Path) -> None:
     if score:
         _worst(score, folder / "rach-worst.png")
+        _flag(score, folder / "rach-flag.png")
     for table in tables:
         if table.name in _PLOTS:
             title, draw = _PLOTS[table.name]

@@ -1,121 +1,110 @@
 """The forecasters that a backtest compares, behind one interface."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach import layout
-from models.rach.data.traces import Traces
+from models.errors import InputError
+from models.rach import layout, step
+from models.rach.data.congestion import THROUGH_SHARE, busy_share
+from models.rach.evaluation.timeline import Rows, Timeline
+from models.rach.evaluation.truth import FLAG_HORIZONS
 from models.rach.forecast import Forecast
 from models.rach.layout import MAX_HORIZON_SLOTS
-from models.rach.predictor import FreshSlots, Predictor
+from models.rach.predictor import Predictor
 
-FLAG_HORIZONS = (200, 400)
+_PLAIN_FLAG_SHARE = 0.55  # of the preambles, in a cell with no limit of grants
 
 
 class Prediction(NamedTuple):
-    counts: NDArray[np.float32]  # [cells, SERIES, MAX_HORIZON_SLOTS]
-    probability: NDArray[np.float64]  # [cells, FLAG_HORIZONS]
-    forecast: Forecast | None = None
+    counts: NDArray[np.float32]  # [rows, SERIES, MAX_HORIZON_SLOTS / resolution_slots]
+    probability: NDArray[np.float64]  # [rows, FLAG_HORIZONS]
 
 
 class Method(Protocol):
-    def predict(self, now: int) -> Prediction:
-        """Forecast from slot `now` on, having seen only the slots before it. `now` only grows."""
+    stateless: bool  # it can take any rows; otherwise it is given each of the timeline's ticks
+
+    def predict(self, rows: Rows, resolution_slots: int) -> Prediction:
+        """Forecast from the end of each row, having seen nothing after it."""
 
 
-class _Feed:
-    """Spans of the traces, as the predictor takes them."""
-
-    def __init__(self, traces: Traces) -> None:
-        self._traces = traces
-        self._settings = traces.preambles, traces.slot_ms, traces.split_known, traces.bin_slots
-        self._description = layout.describe(*self._settings)
-
-    def spans(self, starts: Sequence[int], slots: int) -> FreshSlots:
-        """Every cell's span from the first start, then from the next, and so on."""
-        traces = self._traces
-        succeeded, collided = (
-            windows(each, starts, slots) for each in (traces.succeeded, traces.collided)
-        )
-        if traces.pass_percent is None or traces.barring_time_s is None:
-            description = np.concatenate([self._description] * len(starts))
-        else:
-            passing = windows(traces.pass_percent, starts, slots).mean(axis=1) / 100
-            by_start = passing.reshape(len(starts), -1), traces.barring_time_s
-            description = np.concatenate(layout.describe(*self._settings, *by_start))
-        preambles = np.concatenate([traces.preambles] * len(starts))
-        return FreshSlots.of_equal_length(succeeded + collided, collided, preambles, description)
-
-
-def windows(values: NDArray[Any], starts: Sequence[int], slots: int) -> NDArray[Any]:
-    """From [cells, ..., all slots] to [starts x cells, ..., slots]."""
-    return np.concatenate([values[..., start : start + slots] for start in starts])
-
-
-def _prediction(forecast: Forecast) -> Prediction:
+def _prediction(forecast: Forecast, resolution_slots: int) -> Prediction:
     probability = np.stack([forecast.probability(horizon) for horizon in FLAG_HORIZONS], axis=1)
-    return Prediction(forecast.counts(MAX_HORIZON_SLOTS), probability, forecast)
+    return Prediction(forecast.counts(MAX_HORIZON_SLOTS, resolution_slots), probability)
 
 
-class Flsp:
-    """What the service does: each slot enters the kept state once, and a long gap clears it."""
+class Served:
+    """What the service does with each update, its gaps and its timetable included."""
+
+    stateless = False
 
     def __init__(
-        self, traces: Traces, predictor: Predictor, states: NDArray[np.float32] | None = None
-    ):
-        self._traces, self._predictor = traces, predictor
-        self._states = predictor.blank(len(traces.preambles)) if states is None else states
-        self._feed, self._restarts = _Feed(traces), traces.restarts()
-        self._seen = 0
+        self, timeline: Timeline, predictor: Predictor, kept: step.Kept | None = None
+    ) -> None:
+        for cell, (field, reason) in predictor.unusable(timeline.conditions).items():
+            raise InputError(f"{timeline.traces[cell].name}: {field} cannot be used: {reason}")
+        self._timeline, self._predictor = timeline, predictor
+        self._kept = kept or step.blank(predictor, len(timeline.traces))
+        self._gaps = np.concatenate([trace.gaps() for trace in timeline.traces])
 
-    def predict(self, now: int) -> Prediction:
-        slots = self._traces.update_slots
-        for start in range(self._seen, now, slots):
-            self._states[self._restarts[:, start // slots]] = 0
-            fresh = self._feed.spans([start], slots)
-            self._states, forecast = self._predictor.update(self._states, fresh)
-        self._seen = now
-        return _prediction(forecast)
+    def forecast(self, rows: Rows) -> Forecast:
+        if len(rows) < len(self._kept.memory):
+            self._kept = step.Kept._make(part[: len(rows)] for part in self._kept)
+        fresh, gaps = self._timeline.fresh(rows), self._gaps[rows]
+        self._kept, outlook = step.advance(
+            self._predictor, self._kept, fresh, gaps if gaps.any() else None
+        )
+        return outlook.forecast
+
+    def predict(self, rows: Rows, resolution_slots: int) -> Prediction:
+        return _prediction(self.forecast(rows), resolution_slots)
 
 
 class Rolling:
     """The paper's baseline: the same network, restarted each time on a buffer and the update."""
 
-    def __init__(self, traces: Traces, predictor: Predictor, buffer_slots: int) -> None:
-        self._feed, self._predictor = _Feed(traces), predictor
-        self._slots = buffer_slots + traces.update_slots
+    stateless = True
 
-    def predict(self, now: int) -> Prediction:
-        return self.predict_each([now])
+    def __init__(self, timeline: Timeline, predictor: Predictor, buffer_slots: int) -> None:
+        self._timeline, self._predictor = timeline, predictor
+        self._slots = timeline.update_slots + buffer_slots
 
-    def predict_each(self, nows: Sequence[int]) -> Prediction:
-        """It keeps no state, so many moments can share a batch: [nows x cells]."""
-        slots = min(self._slots, nows[0])
-        assert slots == self._slots or len(nows) == 1
-        fresh = self._feed.spans([now - slots for now in nows], slots)
-        _, forecast = self._predictor.update(self._predictor.blank(len(fresh.lengths)), fresh)
-        return _prediction(forecast)
+    def predict(self, rows: Rows, resolution_slots: int) -> Prediction:
+        fresh = self._timeline.fresh(rows, self._slots)
+        _, forecast = self._predictor.update(self._predictor.blank(len(rows)), fresh)
+        return _prediction(forecast, resolution_slots)
 
 
 def persistence_flag(occupied: NDArray[Any], preambles: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Are the last 50 of `occupied` [cells, slots] over 55% of the preambles?"""
-    return np.asarray(occupied[:, -50:].mean(axis=1) > 0.55 * preambles)
+    """Is the later half of an update, `occupied` [cells, slots], over 55% of the preambles?"""
+    later = occupied[:, occupied.shape[1] // 2 :]
+    return np.asarray(later.mean(axis=1) > _PLAIN_FLAG_SHARE * preambles)
 
 
 class Persistence:
-    """The last update's mean goes on."""
+    """The last update's mean goes on. It flags as `persistence_flag` does, and sooner in
+    proportion where the cell has few grants."""
 
-    def __init__(self, traces: Traces) -> None:
-        self._traces = traces
+    stateless = True
 
-    def predict(self, now: int) -> Prediction:
-        last = np.s_[:, now - self._traces.update_slots : now]
-        succeeded, collided = self._traces.succeeded[last], self._traces.collided[last]
-        series = np.stack([succeeded, collided, succeeded + collided], axis=1)
-        level = series.mean(axis=-1, keepdims=True, dtype=np.float32)
-        flag = persistence_flag(series[:, 2], self._traces.preambles)
-        counts = np.broadcast_to(level, (*level.shape[:2], MAX_HORIZON_SLOTS))
-        return Prediction(counts, np.outer(flag, np.ones(len(FLAG_HORIZONS))))
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        preambles, grants = timeline.conditions[:, [layout.PREAMBLES, layout.GRANTS]].T
+        sooner = busy_share(preambles, grants) / (1 - THROUGH_SHARE)
+        self._flag_above = _PLAIN_FLAG_SHARE * sooner * preambles
+
+    def predict(self, rows: Rows, resolution_slots: int) -> Prediction:
+        slots = self._timeline.update_slots
+        occupied, collided = self._means(rows, slots)
+        flag = self._means(rows, -(-slots // 2))[0] > self._flag_above[self._timeline.cells(rows)]
+        level = np.stack([occupied - collided, collided, occupied], axis=1, dtype=np.float32)
+        shape = *level.shape, MAX_HORIZON_SLOTS // resolution_slots
+        probability = np.outer(flag, np.ones(len(FLAG_HORIZONS)))
+        return Prediction(np.broadcast_to(level[..., None], shape), probability)
+
+    def _means(self, rows: Rows, slots: NDArray[np.int64]) -> NDArray[np.float64]:
+        fresh = self._timeline.fresh(rows, slots)
+        values = np.diff(fresh.ends, prepend=0)
+        sums = np.add.reduceat(fresh.counts, fresh.ends - values, axis=1, dtype=float)
+        return np.asarray(sums / (values * fresh.conditions[:, layout.BIN_SLOTS]))

@@ -1,32 +1,31 @@
 """Are the intervals honest, is the probability calibrated, and how early does the flag come?"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from models.rach.data.traces import Traces
+from models.rach.data.traces import Trace
+from models.rach.evaluation.backtest import compare
 from models.rach.evaluation.episodes import warnings_table
-from models.rach.evaluation.forecasters import FLAG_HORIZONS, Flsp, Persistence
-from models.rach.evaluation.scoring import Score, Truth, score
+from models.rach.evaluation.forecasters import Persistence, Served
+from models.rach.evaluation.scoring import Score
+from models.rach.evaluation.truth import FLAG_HORIZONS, Truth
 from models.rach.layout import MAX_HORIZON_SLOTS
 from models.rach.predictor import Predictor
 from models.reports.results import ResultTable
 
 COVERAGE = 0.9
+_MOST_FORECASTS = 100_000
 _SAMPLED_SLOTS = np.arange(5, MAX_HORIZON_SLOTS, 10)
 
 
-def study(predictor: Predictor, traces: Traces) -> list[ResultTable]:
-    truth = Truth(traces)
-    scores = {
-        "flsp": score(Flsp(traces, predictor), truth),
-        "persistence": score(Persistence(traces), truth),
-    }
+def study(predictor: Predictor, traces: Sequence[Trace]) -> list[ResultTable]:
+    scores = compare(predictor, traces)
+    intervals = _intervals(predictor, scores["flsp"].truth)
     return [
-        ResultTable(
-            "intervals", "90% intervals against raw counts", _intervals(predictor, traces, truth)
-        ),
+        ResultTable("intervals", "90% intervals against raw counts", intervals),
         ResultTable(
             "reliability",
             "Congestion probability against how often it came",
@@ -36,23 +35,22 @@ def study(predictor: Predictor, traces: Traces) -> list[ResultTable]:
     ]
 
 
-def _intervals(predictor: Predictor, traces: Traces, truth: Truth) -> list[dict[str, Any]]:
+def _intervals(predictor: Predictor, truth: Truth) -> list[dict[str, Any]]:
     """Persistence's interval is fitted to its own errors on these very traces, which favours it."""
-    model, persistence = Flsp(traces, predictor), Persistence(traces)
-    samples = []
-    for now in truth.forecast_slots.tolist():
-        forecast = model.predict(now).forecast
-        assert forecast
-        arrays = (
-            *forecast.interval(COVERAGE, MAX_HORIZON_SLOTS),
-            persistence.predict(now).counts,
-            truth.counts[..., now : now + MAX_HORIZON_SLOTS],
-        )
-        samples.append(
-            [array[:, truth.series, _SAMPLED_SLOTS].astype(np.float32) for array in arrays]
-        )
+    model, persistence = Served(truth.timeline, predictor), Persistence(truth.timeline)
+    samples, onsets, every = [], [], int(truth.scored.sum()) // _MOST_FORECASTS + 1
+    for tick, rows in enumerate(truth.timeline.ticks()):
+        forecast = model.forecast(rows)
+        [chosen] = truth.scored[rows].nonzero()
+        if tick % every or not len(chosen):
+            continue
+        rows, interval = rows[chosen], forecast.of(chosen).interval(COVERAGE, MAX_HORIZON_SLOTS)
+        arrays = *interval, persistence.predict(rows, 1).counts
+        sampled = [array[:, truth.series, _SAMPLED_SLOTS] for array in arrays]
+        samples.append(np.array([*sampled, truth.counts(rows, _SAMPLED_SLOTS)], np.float32))
+        onsets.append(truth.calm[rows] & truth.congestion_ahead[rows, -1])
     # Each [forecasts, series, slots].
-    lower, upper, level, actual = np.stack(samples, axis=2)[:, truth.scored]
+    lower, upper, level, actual = np.concatenate(samples, axis=1)
 
     tail = (1 - COVERAGE) / 2
     noise = np.sqrt(level + 0.1)
@@ -61,11 +59,10 @@ def _intervals(predictor: Predictor, traces: Traces, truth: Truth) -> list[dict[
         "flsp": (lower, upper),
         "persistence": ((level + low * noise).round().clip(0), (level + high * noise).round()),
     }
-    onset = (truth.calm & truth.congestion_ahead[..., -1])[truth.scored]
-    rows = []
+    onset, table = np.concatenate(onsets), []
     for name, (below, above) in bounds.items():
         outside = np.maximum(below - actual, 0) + np.maximum(actual - above, 0)
-        rows.append(
+        table.append(
             {
                 "method": name,
                 "covered": np.mean(outside == 0),
@@ -74,7 +71,7 @@ def _intervals(predictor: Predictor, traces: Traces, truth: Truth) -> list[dict[
                 "interval_score": np.mean(above - below + outside / tail),
             }
         )
-    return rows
+    return table
 
 
 def _reliability(scored: Score) -> list[dict[str, Any]]:

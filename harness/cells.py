@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -22,6 +23,24 @@ def update(start, end, cell=0, **fields):
     return body | fields
 
 
+def packed(body):
+    """An update with its counts as bytes, for MessagePack."""
+    return {name: bytes(value) if type(value) is list else value for name, value in body.items()}
+
+
+def as_columns(updates):
+    """The body for /slots/columns, of updates with the same fields and as many slots each."""
+    body = {}
+    for name, first in updates[0].items():
+        column = [each[name] for each in updates]
+        if type(first) is list:
+            column = b"".join(map(bytes, column))
+        elif name != "cell_id" and column.count(first) == len(column):
+            column = first
+        body[name] = column
+    return body
+
+
 def redis_key(cell_id):
     return record_keys("cell", [cell_id])[0]
 
@@ -36,6 +55,14 @@ def post_bulk(service, updates):
     response = service.post("/slots", json={"updates": updates})
     assert response.status_code == 200, response.text
     return response.json()["results"]
+
+
+def post_msgpack(service, path, body):
+    headers = {"content-type": "application/msgpack"}
+    response = service.post(path, content=msgspec.msgpack.encode(body), headers=headers)
+    assert response.status_code == 200, response.text
+    assert response.headers["content-type"] == "application/msgpack"
+    return msgspec.msgpack.decode(response.content)
 
 
 def assert_same_forecast(answer, expected):

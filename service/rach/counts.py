@@ -1,110 +1,103 @@
-"""Checks an update's series, and turns them into counts."""
+"""Checks an update's count series, and packs them: a byte a slot, or a float64 a bin."""
 
+from array import array
 from typing import Annotated, Any
 
 import numpy as np
 from msgspec import msgpack
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
+from models.rach.layout import MAX_UPDATE_SLOTS
 from service.errors import ApiError, invalid
-from service.rach.cell import RECENT_SLOTS
-from service.rach.schemas import MAX_UPDATE_SLOTS, Update
+from service.http.fields import STRICT
 
-Series = bytes | NDArray[np.float64]  # a byte a slot, or sums over bins
+BIN_BYTES = 8
 
 _NUMBERS = TypeAdapter(
-    Annotated[list[Annotated[float, Field(ge=0, le=64 * MAX_UPDATE_SLOTS)]], Field(fail_fast=True)],
-    config=ConfigDict(strict=True, allow_inf_nan=False),
-)
+    Annotated[list[Annotated[float, Field(ge=0, le=1e9)]], Field(fail_fast=True)], config=STRICT
+).validator.validate_python
 _to_msgpack = msgpack.Encoder().encode
 
 
-def counts_of(update: Update) -> tuple[Series, Series]:
-    """Succeeded and collided, or occupied and zeros. Raises ApiError.
+def too_long(most_slots: int = MAX_UPDATE_SLOTS) -> ApiError:
+    return ApiError(
+        "too_large",
+        f"an update holds at most {MAX_UPDATE_SLOTS:,} values, and at this slot_ms at most "
+        f"{most_slots:,} slots, bins expanded; send several",
+    )
 
-    That they fit the preambles is checked later, a round at a time.
-    """
-    first, second, occupied = update["succeeded"], update["collided"], update["occupied"]
-    bin_slots = update["bin_slots"]
+
+def pack(succeeded: Any, collided: Any, occupied: Any, binned: bool) -> tuple[bytes, bytes]:
+    """Succeeded and collided, or occupied and zeros. Raises ApiError."""
     if occupied is not None:
-        if first is not None or second is not None:
+        if succeeded is not None or collided is not None:
             raise _invalid("occupied replaces succeeded and collided; send one or the other")
-        first = _series(occupied, "occupied", bin_slots)
+        first = _series(occupied, "occupied", binned)
         second = bytes(len(first))
-    elif first is None or second is None:
+    elif succeeded is None or collided is None:
         raise _invalid("send both succeeded and collided, or else occupied")
     else:
-        first = _series(first, "succeeded", bin_slots)
-    second = _series(second, "collided", bin_slots)
-    if len(first) != len(second):
-        raise _invalid(
-            f"succeeded has {len(first)} values and collided {len(second)}; "
-            "they must have the same length"
-        )
-    if not len(first):
+        first = _series(succeeded, "succeeded", binned)
+        second = _series(collided, "collided", binned)
+        if len(first) != len(second):
+            raise _invalid(
+                f"succeeded has {len(succeeded)} values and collided {len(collided)}; "
+                "they must have the same length"
+            )
+    if not first:
         raise _invalid("succeeded and collided, or occupied, must hold at least one value")
     return first, second
 
 
-def _series(values: Any, name: str, bin_slots: int) -> Series:
-    packed = type(values) is bytes
-    if packed or type(values) is list:
-        length = len(values)
-        if length * bin_slots > MAX_UPDATE_SLOTS:
-            raise ApiError(
-                "too_large", "an update holds at most 60,000 slots, bins expanded; send several"
-            )
-        if packed:
-            return values if bin_slots == 1 else as_array(values).astype(float)
-        if bin_slots == 1:
-            # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a
-            # higher byte. So this checks and converts at once; `bytes` would take `true` for 1.
-            try:
-                if (counts := _to_msgpack(values)[1 if length < 16 else 3 :]).isascii():
-                    return counts
-            except (OverflowError, RecursionError):
-                pass
+def unpack(series: list[bytes], binned: NDArray[np.bool_]) -> NDArray[np.float32]:
+    """The values of packed series, one after another."""
+    if not binned.any():
+        return np.frombuffer(b"".join(series), np.uint8).astype(np.float32)
+    if binned.all():
+        return np.frombuffer(b"".join(series)).astype(np.float32)
+    parts = map(np.frombuffer, series, np.where(binned, "d", "B").tolist())
+    return np.concatenate(list(parts), dtype=np.float32)
+
+
+def _series(values: Any, name: str, binned: bool) -> bytes:
+    if type(values) is bytes:
+        return np.frombuffer(values, np.uint8).astype(float).tobytes() if binned else values
+    if type(values) is list:
+        if len(values) > MAX_UPDATE_SLOTS:
+            raise too_long()
+        # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a
+        # higher byte. So this checks and converts at once; `bytes` would take `true` for 1.
+        try:
+            if (
+                not binned
+                and (packed := _to_msgpack(values)[1 + 2 * (len(values) > 15) :]).isascii()
+            ):
+                return packed
+        except (OverflowError, RecursionError):
+            pass
     try:
-        numbers = np.array(_NUMBERS.validate_python(values))
+        numbers = _NUMBERS(values)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         raise invalid({**problem, "loc": (name, *problem["loc"])}) from None
-    if bin_slots > 1:
-        return numbers
-    if (fractional := np.flatnonzero(numbers % 1)).size:
+    if binned:
+        return array("d", numbers).tobytes()
+    counts = np.array(numbers)
+    if (fractional := np.flatnonzero(counts % 1)).size:
         raise _invalid(
             f"{name}[{fractional[0]}]: a count must be a whole number unless bin_slots is over 1"
         )
-    return numbers.clip(max=255).astype(np.uint8).tobytes()
+    return counts.clip(max=255).astype(np.uint8).tobytes()
 
 
-def recent_of_bins(first: Series, second: Series, bin_slots: int) -> tuple[bytes, bytes]:
-    """The last slots as whole counts, rounded so that their sum stays within the preambles."""
-    bins = -(-RECENT_SLOTS // bin_slots)
-    sums = np.array([first[-bins:], second[-bins:]])
-    sums[0] += sums[1]
-    counts = np.minimum(sums / bin_slots + 0.5, 255).astype(np.uint8)
-    counts[0] -= counts[1]
-    recent = counts.repeat(min(bin_slots, RECENT_SLOTS), axis=1)[:, -RECENT_SLOTS:]
-    return recent[0].tobytes(), recent[1].tobytes()
-
-
-def as_array(series: Series) -> NDArray[np.uint8 | np.float64]:
-    return series if isinstance(series, np.ndarray) else np.frombuffer(series, np.uint8)
+def above_preambles(index: int, split_known: bool, preambles: int, bin_slots: int) -> ApiError:
+    total = f"succeeded[{index}] + collided[{index}]" if split_known else f"occupied[{index}]"
+    limit = "preambles" if bin_slots == 1 else "preambles x bin_slots"
+    return _invalid(
+        f"{total} is above {limit} ({preambles * bin_slots}); count preambles, not devices"
+    )
 
 
 def _invalid(message: str) -> ApiError:
     return ApiError("invalid_value", message)
-
-
-def too_many_preambles(first: Series, second: Series, row: np.void) -> ApiError:
-    index = (as_array(first).astype(float) + as_array(second)).argmax()
-    total = (
-        f"succeeded[{index}] + collided[{index}]" if row["split_known"] else f"occupied[{index}]"
-    )
-    limit = "preambles" if row["bin_slots"] == 1 else "preambles x bin_slots"
-    return _invalid(
-        f"{total} is above {limit} ({row['preambles'] * row['bin_slots']}); "
-        "count preambles, not devices"
-    )

@@ -2,73 +2,55 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from models.rach.forecast import FLAG_PROBABILITY
-from service.errors import ApiError
 from service.metrics import AtScrape, labelled
-from service.rach.answers import Reply
-from service.rach.subject import CellEngine, Cells
+from service.rach.columns import Reply
 
 RISKIEST_CELLS = 1000
 
 
-class RachMetrics:
-    def __init__(self, cells: Cells, engine: CellEngine, registry: CollectorRegistry) -> None:
-        self._cells, self._engine = cells, engine
+class CellMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
         self._applied = self._replayed = self._refused = self._not_durable = 0
-        self._gaps = self._gap_slots = self._flags = self._scored = 0
-        self._model_error = self._persistence_error = 0.0
-        self._statuses: Counter[str] = Counter()
-        self._flagged = 0
+        self._gaps = self._gap_slots = self._flags = self._scored = self._flagged = 0
+        self._squared_errors = np.zeros(2)  # the model's, and persistence's
+        self._statuses: dict[str, int] = {}
         self._riskiest: list[tuple[str, float]] = []
         AtScrape(self._collect, registry)
 
-    async def survey(self) -> None:
-        """Before a scrape: go over the cells, while updates carry on."""
-        statuses = Counter({"warming": 0, "ready": 0, "stale": 0})
-        cell_ids: list[str] = []
-        parts = [np.empty(0)]
-        async for cells in self._engine.written_here():
-            found, probabilities = self._cells.summarise(cells.values())
-            statuses.update(found)
-            live = [status != "stale" for status in found]
-            cell_ids += compress(cells, live)
-            parts.append(probabilities.compress(live))
-        risks = np.concatenate(parts)
-        self._statuses, self._flagged = statuses, int((risks >= FLAG_PROBABILITY).sum())
+    def set_cells(
+        self, statuses: list[str], silent: int, live_ids: list[str], risks: NDArray[np.float32]
+    ) -> None:
+        """Of the cells that this replica wrote last, but for `silent`, which the store counts:
+        no replica holds a cell that fell silent before a restart."""
+        found = Counter(statuses)
+        self._statuses = {"warming": found["warming"], "ready": found["ready"]}
+        self._statuses["stale"] = max(found["stale"], silent)
+        self._flagged = int(np.count_nonzero(risks >= FLAG_PROBABILITY))
         riskiest = np.argsort(-risks)[:RISKIEST_CELLS].tolist()
-        self._riskiest = [(cell_ids[row], risks[row]) for row in riskiest]
+        self._riskiest = [(live_ids[row], risks[row]) for row in riskiest]
 
-    def count_refusal(self) -> None:
-        self._refused += 1
-
-    def count(self, results: list[tuple[Reply | ApiError, bool]]) -> None:
-        """The engine's results for some updates."""
-        for reply, durable in results:
-            if not isinstance(reply, Reply):
-                self.count_refusal()
-                continue
-            body = reply.body
-            if not durable:
-                self._not_durable += 1
-            if body["replayed"]:
-                self._replayed += 1
-                continue
-            self._applied += 1
-            if body["congestion"]["flag"]:
-                self._flags += 1
-            if body["gap_slots"]:
-                self._gaps += 1
-                self._gap_slots += body["gap_slots"]
-            if reply.scored:
-                self._scored += 1
-                self._model_error += reply.model_error
-                self._persistence_error += reply.persistence_error
+    def count(self, reply: Reply) -> None:
+        answers, replayed = reply.answers, reply.answers.replayed.count(True)
+        self._refused += len(reply.errors)
+        self._not_durable += reply.durable.count(False)
+        self._replayed += replayed
+        if replayed:
+            answers = answers.take([row for row, each in enumerate(answers.replayed) if not each])
+        self._applied += len(answers.status)
+        self._flags += int(np.count_nonzero(answers.probability >= FLAG_PROBABILITY))
+        if gaps := np.count_nonzero(answers.gap_slots):
+            self._gaps += int(gaps)
+            self._gap_slots += int(answers.gap_slots.sum())
+        misses = answers.misses[~np.isnan(answers.misses[:, 0])]
+        self._scored += len(misses)
+        self._squared_errors += np.vecdot(misses, misses, axis=0)
 
     def _collect(self) -> Iterator[Metric]:
         yield labelled(
@@ -91,19 +73,19 @@ class RachMetrics:
             "rach_squared_error",
             "Sum of squared errors in the occupied share of preambles, over scored updates.",
             ["forecaster"],
-            [("model", self._model_error), ("persistence", self._persistence_error)],
+            zip(("model", "persistence"), self._squared_errors, strict=True),
         )
 
         yield labelled(
             GaugeMetricFamily,
             "rach_cells",
-            "Cells that this replica wrote last.",
+            "Cells that this replica wrote last; the stale ones are those of all replicas.",
             ["status"],
             self._statuses.items(),
         )
         yield GaugeMetricFamily(
             "slotcast_rach_flagged_cells",
-            "Live cells whose congestion flag is on.",
+            "Live cells whose risk of congestion is at least a half.",
             self._flagged,
         )
         yield labelled(

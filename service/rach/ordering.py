@@ -1,56 +1,64 @@
 """The ordering rules: where each of a round's updates falls in its cell's stream."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
-from models.rach.layout import MAX_BRIDGED_GAP_SLOTS
+from models.rach.layout import BIN_SLOTS, PREAMBLES, SLOT_MS, SPLIT_KNOWN
 from service.errors import ApiError
-from service.rach.cell import READ, RESET, UPDATE, Table
+from service.rach.columns import Updates
+from service.rach.record import Cells
+
+_SEED_WEIGHTS = np.zeros(BIN_SLOTS + 1)
+_SEED_WEIGHTS[[SPLIT_KNOWN, PREAMBLES, BIN_SLOTS]] = 1, 2, 256
 
 
 class Plan(NamedTuple):
-    """Arrays are [cells]; sequences name rows."""
-
-    ahead: NDArray[np.int64]  # of the cell's next slot; negative in an overlap, 0 if it is new
-    fresh_slots: NDArray[np.int64]  # the report's last so many go into the model
-    afresh: Sequence[int] = ()  # from a blank memory
-    read: Sequence[int] = ()
-    retried: Sequence[int] = ()
-    in_the_past: Sequence[int] = ()
+    digest: NDArray[np.uint32]  # of each update's counts, by which its retry is known
+    gap_slots: NDArray[np.int64]
+    fresh_slots: NDArray[np.int64]  # the update's last so many are new to the cell
+    retried: list[int]
+    errors: dict[int, ApiError]
 
 
-def plan(cells: Table, reports: Table, model: np.uint64) -> Plan:
-    """`model` is the hash of the weights being served."""
-    slots, kind, next_slot = reports["slots"], reports["kind"], cells["next_slot"]
-    ahead = reports["start_slot"] - next_slot
-    foreign = cells["model"] != model
-    if not np.count_nonzero(ahead | kind | foreign):
-        return Plan(ahead, slots)  # every update carries on where its cell is
+def plan(cells: Cells, updates: Updates, expiry_s: float) -> Plan:
+    slots, reset, next_slot = updates.slots, updates.reset, cells["next_slot"]
+    seeds = (updates.options[:, : BIN_SLOTS + 1] @ _SEED_WEIGHTS).astype(np.int64).tolist()
+    digests = map(xxh3_64_intdigest, updates.first, map(xxh3_64_intdigest, updates.second, seeds))
+    digest = np.fromiter(digests, np.uint64, len(slots)).astype(np.uint32)
+    ahead = updates.start_slot - next_slot
+    if not np.count_nonzero(ahead):
+        return Plan(digest, ahead, slots, [], {})  # every update carries on where its cell is
 
     # With `reset`, a repeat is a retry only if a reset would leave the cell as it is.
-    retry = (reports["digest"] == cells["digest"]) & (ahead == -slots)
-    retry &= (kind == UPDATE) | (cells["seen_slots"] == slots)
-    read = kind == READ
-    unchanged = retry | read
-    resets = (kind == RESET) & ~retry
-    ahead[unchanged | resets | (next_slot == 0)] = 0
+    retry = (digest == cells["digest"]) & (ahead == -slots)
+    retry &= ~reset | (cells["tracking"]["seen_slots"] == slots)
+    ahead[retry | reset | (next_slot == 0)] = 0
     fresh_slots = slots + np.minimum(ahead, 0)
-    in_the_past = fresh_slots <= 0
-    afresh = foreign | resets | (ahead > MAX_BRIDGED_GAP_SLOTS)
-    # Under new weights a read has no memory to go on, so the last slots stand in for it.
-    fresh_slots[in_the_past | (unchanged & ~foreign)] = 0
-    rows = (which.nonzero()[0].tolist() for which in (afresh, read, retry, in_the_past))
-    return Plan(ahead, fresh_slots, *rows)
+    in_the_past, too_far = fresh_slots <= 0, jumps(ahead, updates.options[:, SLOT_MS], expiry_s)
+    errors = {
+        row: _refusal(in_the_past[row], updates.start_slot[row], slots[row], int(next_slot[row]))
+        for row in np.flatnonzero(in_the_past | too_far).tolist()
+    }
+    return Plan(digest, np.maximum(ahead, 0), fresh_slots, np.flatnonzero(retry).tolist(), errors)
 
 
-def stale_update(cell: np.void, report: np.void) -> ApiError:
+def jumps(
+    gap_slots: NDArray[np.int64], slot_ms: NDArray[np.floating], expiry_s: float
+) -> NDArray[np.bool_]:
+    """No real gap is this long, because the cell would have expired during it."""
+    return gap_slots * slot_ms > expiry_s * 1000
+
+
+def _refusal(in_the_past: bool, start_slot: int, slots: int, next_slot: int) -> ApiError:
+    code, where = "slot_jump", "further than a cell is kept after"
+    if in_the_past:
+        code, where = "stale_update", "wholly before"
     return ApiError(
-        "stale_update",
-        f"start_slot {report['start_slot']} with {report['slots']} slots lies wholly before "
-        f"next_slot {cell['next_slot']}; continue from next_slot, or send "
-        '"reset": true to start afresh',
-        next_slot=int(cell["next_slot"]),
+        code,
+        f"start_slot {start_slot} with {slots} slots lies {where} next_slot {next_slot}; "
+        'continue from next_slot, or send "reset": true to start afresh',
+        next_slot=next_slot,
     )

@@ -1,116 +1,161 @@
-"""POST slots, and read, list or delete cells."""
+"""POST slots, one update or many, and read, list or delete cells."""
 
+import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Response
-from pydantic import TypeAdapter, ValidationError
+import msgspec
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import SkipValidation
 
-from models.rach.predictor import Predictor
-from service.errors import ApiError, invalid
-from service.http.bodies import JSON, MSGPACK, json_response
-from service.http.direct import Media
+from service.errors import ApiError
+from service.http.admission import admit
+from service.http.bodies import JSON, MSGPACK
+from service.http.direct import Media, direct
 from service.http.fields import Cursor, PageLimit, StreamId
-from service.rach import live
-from service.rach.answers import Body, refusal_body, to_bodies
-from service.rach.metrics import RachMetrics
-from service.rach.schemas import (
-    FEW_FIELDS,
-    Answer,
-    Bulk,
-    BulkAnswer,
-    CellAnswer,
-    CellPage,
-    CellUpdate,
-    Update,
-)
-from service.rach.series import Form
-from service.rach.subject import Cells
-from service.rach.updates import Read, to_report
+from service.rach import encoding, intake, schemas
+from service.rach.columns import Reply
+from service.rach.encoding import Form
+from service.rach.intake import Received
+from service.rach.service import CellService
 from service.runtime import Runtime
+from service.state.batches import take
+from service.state.rounds import Batcher
 
 CellId = Annotated[StreamId, Path(examples=["a"])]
 
-_MSGPACK_TOO = {
-    "requestBody": {"content": {MSGPACK: {"schema": {"$ref": "#/components/schemas/Bulk"}}}},
-    "responses": {
-        "200": {"content": {MSGPACK: {"schema": {"$ref": "#/components/schemas/BulkAnswer"}}}}
-    },
-}
+_COST_S = 5e-6  # about what an ordinary update takes
+_ENCODED_AT_ONCE = 256
+_SHARED_SLOTS = 1000  # a longer update would keep the others in its batch waiting
+_ENCODE = {JSON: msgspec.json.Encoder().encode, MSGPACK: msgspec.msgpack.Encoder().encode}
+
+
+def _in_msgpack(request: str, answer: str) -> dict[str, Any]:
+    sent, answered = (
+        {"content": {MSGPACK: {"schema": {"$ref": f"#/components/schemas/{name}"}}}}
+        for name in (request, answer)
+    )
+    return {"requestBody": sent, "responses": {"200": answered}}
+
+
+def _is_long(update: Any) -> bool:
+    """A look at an update that has not been checked yet."""
+    try:
+        values = len(update.get("occupied") or update["succeeded"])
+        return bool(update.get("bin_slots", 1) > _SHARED_SLOTS / values)
+    except (AttributeError, KeyError, TypeError, ZeroDivisionError):
+        return False
+
+
+def _form(update: dict[str, Any]) -> Form:
+    """In MessagePack, packed counts get a packed forecast."""
+    return "packed" if type(update.get("succeeded") or update["occupied"]) is bytes else "numbers"
+
+
+async def _update(cells: CellService, received: Received, form: Form) -> Reply:
+    """Refuses the whole request, before anything changes, if there is no room for it."""
+    costs = cells.costs(received.updates)
+    await admit(encoding.most_bytes(received.updates.options, form), int(costs.sum()) * _COST_S)
+    return await cells.update(received, costs)
+
+
+async def _results(reply: Reply, forms: list[Form], model: str) -> list[Any]:
+    """An object for each answered row, made in slices that let other requests in."""
+    cell_ids = take(reply.cell_ids, reply.answered) if reply.errors else reply.cell_ids
+    if 0 < len(forms) <= _ENCODED_AT_ONCE:
+        return encoding.as_rows(cell_ids, reply.answers, reply.durable, model, forms)
+    results = []
+    for start in range(0, len(forms), _ENCODED_AT_ONCE):
+        rows = slice(start, start + _ENCODED_AT_ONCE)
+        answers = reply.answers.take(rows)
+        results += encoding.as_rows(
+            cell_ids[rows], answers, reply.durable[rows], model, forms[rows]
+        )
+        await asyncio.sleep(0)
+    return results
 
 
 def router(runtime: Runtime) -> APIRouter:
-    folder = runtime.model_folder("rach", runtime.settings.rach_model)
-    cells = Cells(Predictor(folder), runtime.settings)
-    engine = runtime.engine(cells)
-    metrics = RachMetrics(cells, engine, runtime.registry)
-    runtime.cell_deleters.append(engine.delete)
-    runtime.before_scrape.append(metrics.survey)
-    validate = TypeAdapter(Annotated[CellUpdate, FEW_FIELDS]).validator.validate_python
+    cells = runtime.service(CellService)
     routes = APIRouter(tags=["RACH forecast"])
 
-    @routes.post("/cells/{cell_id:path}/slots", response_model=Answer)
-    async def update_cell(cell_id: CellId, body: Annotated[Update, FEW_FIELDS]) -> Body:
-        """Apply a cell's next slots, and forecast. The first update creates the cell."""
-        [(reply, _)] = results = await engine.run([cell_id], [to_report(body, "json")])
-        metrics.count(results)
-        if isinstance(reply, ApiError):
-            raise reply
-        return to_bodies([cell_id], results)[0]
+    async def answer_each(posted: list[tuple[str, Any]]) -> list[Any]:
+        """Single updates that wait together are worked out as a bulk request is."""
+        received = intake.from_rows([body for _, body in posted], [name for name, _ in posted])
+        reply = await cells.update(received, cells.costs(received.updates))
+        results = await _results(reply, ["json"] * len(reply.answered), cells.model)
+        for row in sorted(reply.errors):
+            results.insert(row, reply.errors[row])
+        return results
 
-    @routes.post("/slots", response_model=BulkAnswer, openapi_extra=_MSGPACK_TOO)
-    async def update_cells(body: Bulk, media: Media) -> Body:
+    singles = Batcher(answer_each)
+
+    @routes.post("/cells/{cell_id:path}/slots", response_model=schemas.Answer)
+    @direct()
+    async def update_cell(cell_id: CellId, body: SkipValidation[schemas.Update]) -> bytes:
+        """Apply a cell's next slots, and forecast. The first update creates the cell."""
+        if not _is_long(body):
+            return _ENCODE[JSON](await singles.join((cell_id, body), 1))
+        [result] = await answer_each([(cell_id, body)])
+        if isinstance(result, ApiError):
+            raise result
+        return _ENCODE[JSON](result)
+
+    @routes.post(
+        "/slots", response_model=schemas.BulkAnswer, openapi_extra=_in_msgpack("Bulk", "BulkAnswer")
+    )
+    @direct()
+    async def update_cells(body: schemas.Bulk, media: Media) -> bytes:
         """Many updates, answered in order; a bad one fails alone.
 
         A MessagePack request gets a MessagePack answer. There, counts may be packed as a byte
         each, and that update's forecast then comes packed as little-endian float32.
         """
-        form: Form = "json" if media == JSON else "numbers"
-        cell_ids, reports, failures = [], [], {}
         items: list[Any] = body.updates
-        for position, item in enumerate(items):
-            items[position] = None  # freed now, its memory serves the next while still in cache
-            try:
-                update = validate(item)
-                reports.append(to_report(update, form))
-            except (ValidationError, ApiError) as error:
-                refusal = error if isinstance(error, ApiError) else invalid(error.errors()[0])
-                named = item.get("cell_id") if isinstance(item, dict) else None
-                failures[position] = refusal_body(
-                    named if isinstance(named, str) else None, refusal
-                )
-                metrics.count_refusal()
-            else:
-                cell_ids.append(update["cell_id"])
-        results = await engine.run(cell_ids, reports)
-        metrics.count(results)
-        bodies = to_bodies(cell_ids, results)
-        for position, failure in failures.items():
-            bodies.insert(position, failure)
-        return {"results": bodies}
+        reply = await _update(
+            cells, intake.from_rows(items), "json" if media == JSON else "numbers"
+        )
+        forms: list[Form] = ["json"] * len(reply.answered)
+        if media == MSGPACK:
+            forms = [_form(items[row]) for row in reply.answered]
+        results = await _results(reply, forms, cells.model)
+        for row in sorted(reply.errors):
+            results.insert(row, encoding.failure(reply, row))
+        return _ENCODE[media]({"results": results})
 
-    @routes.get("/cells", response_model=CellPage)
-    async def list_cells(cursor: Cursor = "", limit: PageLimit = 100) -> Response:
+    @routes.post(
+        "/slots/columns",
+        response_model=schemas.ColumnsAnswer,
+        openapi_extra=_in_msgpack("Columns", "ColumnsAnswer"),
+    )
+    @direct()
+    async def update_columns(body: SkipValidation[schemas.Columns], media: Media) -> bytes:  # type: ignore[valid-type]
+        """One tick of many cells, as columns in MessagePack: the fastest way in."""
+        if media != MSGPACK:
+            raise ApiError("unsupported_media_type", f"send the header Content-Type: {MSGPACK}")
+        received = intake.from_columns(body)
+        reply = await _update(cells, received, "packed")
+        return _ENCODE[MSGPACK](encoding.as_columns(reply, received.updates.options, cells.model))
+
+    @routes.get("/cells", response_model=schemas.CellPage)
+    async def list_cells(
+        cursor: Cursor = "",
+        limit: PageLimit = 100,
+        q: Annotated[str, Query(max_length=128, description="Part of an id, in any case.")] = "",
+        flagged: Annotated[bool | None, Query(description="Not stale, and `risk` >= 0.5.")] = None,
+        status: schemas.Status | None = None,
+    ) -> Response:
         """The cells of all replicas, in order of id, without their forecasts."""
-        page, next_cursor = await engine.page(cursor, limit)
-        listed = []
-        if page:
-            _, replies = cells.apply([cell for _, cell in page], [Read("none")] * len(page))
-            listed = to_bodies([key for key, _ in page], [(reply, True) for reply in replies])
-        for summary in listed:
-            del summary["forecast"]
-        return json_response({"cells": listed, "cursor": next_cursor})
+        listed, after = await cells.page(cursor, limit, q, flagged, status)
+        return Response(_ENCODE[JSON]({"cells": listed, "cursor": after}), media_type=JSON)
 
-    @routes.get("/cells/{cell_id:path}", response_model=CellAnswer)
+    @routes.get("/cells/{cell_id:path}", response_model=schemas.CellAnswer)
     async def read_cell(cell_id: CellId) -> Response:
         """The current answer, shaped as the last update asked. Changes nothing."""
-        [answer] = to_bodies([cell_id], [await engine.run_one(cell_id, Read())])
-        return json_response(answer)
+        return Response(_ENCODE[JSON](await cells.read(cell_id)), media_type=JSON)
 
     @routes.delete("/cells/{cell_id:path}", status_code=204)
     async def delete_cell(cell_id: CellId) -> None:
         """Forget the cell on every replica. An unknown cell is no error."""
-        for delete in runtime.cell_deleters:
-            await delete(cell_id)
+        await cells.delete(cell_id)
 
-    live.add_routes(routes, cells, engine)
     return routes

@@ -2,32 +2,29 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import ormsgpack
 import pytest
-import torch
 
-from harness.cells import assert_same_forecast, post, post_bulk, storm_counts, update
+from harness.cells import (
+    assert_same_forecast,
+    packed,
+    post,
+    post_bulk,
+    post_msgpack,
+    storm_counts,
+    update,
+)
 from models.folders.folder import ModelFolder
-from models.rach import layout
 from models.rach.barring import FACTORS
-from models.rach.predictor import Predictor
-from models.rach.simulation.closed_loop import ControlledCells, ForecastControl
-from models.rach.simulation.scenarios import tr_cell
-from models.rach.training.fitting import load_network
+from models.rach.layout import conditions
+from models.rach.predictor import FreshSlots, Predictor
 
 
 def bulk_as(media, service, updates):
     """Answers to a bulk request in JSON, in MessagePack, or in that with its arrays packed."""
     if media == "json":
         return post_bulk(service, updates)
-    if media == "packed":
-        updates = [{k: bytes(v) if type(v) is list else v for k, v in u.items()} for u in updates]
-    headers = {"content-type": "application/msgpack"}
-    response = service.post(
-        "/slots", content=ormsgpack.packb({"updates": updates}), headers=headers
-    )
-    assert response.headers["content-type"] == "application/msgpack"
-    answers = ormsgpack.unpackb(response.content)["results"]
+    sent = [*map(packed, updates)] if media == "packed" else updates
+    answers = post_msgpack(service, "/slots", {"updates": sent})["results"]
     for forecast in (answer["forecast"] for answer in answers if media == "packed"):
         for name in forecast.keys() - {"start_slot"}:
             forecast[name] = np.frombuffer(forecast[name], "<f4")
@@ -35,29 +32,19 @@ def bulk_as(media, service, updates):
 
 
 @pytest.mark.parametrize("slots", [7, 6500, 6713])
-def test_the_served_forecast_is_pytorch_over_the_whole_history(service, new_id, slots):
-    cell_id = new_id()
+def test_the_served_forecast_is_the_predictors_over_the_whole_history(service, new_id, slots):
+    cell_id, told = new_id(), {"slot_ms": 10}
     for start in range(0, slots, 970):
-        answer = post(service, cell_id, update(start, min(start + 970, slots), horizon_slots=400))
+        body = update(start, min(start + 970, slots), horizon_slots=400, **told)
+        answer = post(service, cell_id, body)
 
-    succeeded, collided = storm_counts()[0, :, :slots]
-    channels = torch.from_numpy(layout.describe(54)).repeat(slots, 1)
-    channels[:, layout.OCCUPIED] = torch.from_numpy((succeeded + collided) / 54)
-    channels[:, layout.COLLIDED] = torch.from_numpy(collided / 54)
-    whole = slots - slots % 25
-    network = load_network(ModelFolder.find("rach"))
-    state = torch.zeros(1, 4 * network.width)
-    with torch.no_grad():
-        if whole:
-            state = network.encoder(
-                channels[:whole].reshape(-1, 25, 1, layout.CHANNELS).sum(1), state
-            )
-        out = network.head(state[:, : 2 * network.width], channels[whole:].sum(0)[None])
-    for name, knots in zip(("succeeded", "collided"), out.shares[0] * 54, strict=False):
-        expected = np.interp(np.arange(400) + 0.5, np.arange(17) * 25, knots)
+    succeeded, collided = storm_counts()[:1, :, :slots].swapaxes(0, 1)
+    fresh = FreshSlots.of_equal_length(succeeded + collided, collided, conditions([54], **told))
+    predictor = Predictor(ModelFolder.find("rach"))
+    _, forecast = predictor.update(predictor.blank(1), fresh)
+    for name, expected in zip(("succeeded", "collided"), forecast.counts(400)[0], strict=False):
         np.testing.assert_allclose(answer["forecast"][name], expected, atol=0.01)
-    probability = 1 - torch.sigmoid(-out.hazard_logits).prod().item()
-    assert answer["congestion"]["probability"] == pytest.approx(probability, abs=1e-3)
+    assert answer["congestion"]["probability"] == pytest.approx(forecast.probability(400), abs=1e-3)
 
 
 def test_company_in_a_round_changes_nothing(service, new_id):
@@ -147,6 +134,7 @@ def test_options_add_fields_and_are_not_remembered(service, new_id):
     plain = post(service, cell_id, update(100, 200))
     assert plain["forecast"].keys() == {"start_slot", "succeeded", "collided"}
     assert "advice" not in plain
+    assert plain["recurring"] is None
 
 
 def test_advice_in_a_storm_is_a_factor_that_3gpp_allows(service, new_id):
@@ -154,22 +142,20 @@ def test_advice_in_a_storm_is_a_factor_that_3gpp_allows(service, new_id):
     assert post(service, new_id(), body)["advice"]["pass_probability"] in FACTORS[1:-1]
 
 
-def test_the_service_advises_as_the_backtests_controller_does(service, new_id):
-    cell_id, cells = new_id(), ControlledCells([tr_cell(2, 30000, first_event_s=1)], 0, 0.64)
-    controller = ForecastControl(Predictor(ModelFolder.find("rach")), 1)
-    for start in range(0, 4000, 100):
-        counts = cells.step()
-        body = {
-            "start_slot": start,
-            "preambles": 54,
-            "succeeded": counts.succeeded[0].tolist(),
-            "collided": counts.collided[0].tolist(),
-            "barring": {"pass_probability": cells.in_force[0], "time_s": 4, "delay_s": 0.64},
-        }
-        cells.announce(controller(counts, cells))
-        for _first_and_retry in range(2):
-            assert post(service, cell_id, body)["advice"]["pass_probability"] == cells.announced[0]
-    assert cells.changes > 3
+def test_each_lever_adds_its_own_advice_and_a_retry_or_a_read_repeats_it(service, new_id):
+    barring, backoff = {"barring": {"pass_probability": 0.7}}, {"backoff": {"max_ms": 480}}
+    bodies = [update(0, 6700, cell_id=new_id()) | asked for asked in (barring, backoff, {})]
+    bodies.append(bodies[0] | backoff | {"cell_id": new_id()})
+    advice = [answer.get("advice") for answer in post_bulk(service, bodies)]
+    assert [each and set(each) for each in advice] == [
+        {"pass_probability", "time_s"},
+        {"backoff_ms"},
+        None,
+        {"pass_probability", "time_s", "backoff_ms"},
+    ]
+    assert 20 < advice[1]["backoff_ms"] <= 480
+    assert [answer.get("advice") for answer in post_bulk(service, bodies)] == advice
+    assert [service.get(f"/cells/{b['cell_id']}").json().get("advice") for b in bodies] == advice
 
 
 def test_bins_are_sums_over_their_slots(service, new_id):

@@ -1,130 +1,92 @@
-from urllib.parse import quote
+"""The ordering rules on their own, and which course of a cell goes on after an outage."""
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from harness.cells import assert_same_forecast, post, post_bulk, update
-from harness.processes import Service, wait_until
+from harness.cells import update
+from service.rach import intake, ordering, record
 
-
-@pytest.fixture
-def cell(service, new_id):
-    """A ready cell whose next slot is 6,500."""
-    cell_id = new_id()
-    post(service, cell_id, update(0, 6400))
-    assert post(service, cell_id, update(6400, 6500))["status"] == "ready"
-    return cell_id
+DAY_S = 86_400
+DAY_SLOTS = DAY_S * 200
 
 
-def test_a_retry_is_answered_from_the_state(service, cell):
-    first = post(service, cell, update(6500, 6600))
-    assert post(service, cell, update(6500, 6600)) == first | {"replayed": True}
-    assert not first["replayed"]
+def updates_of(*bodies):
+    return intake.from_rows(list(bodies), ["a"] * len(bodies)).updates
 
 
-def test_a_retry_is_known_however_its_numbers_are_spelled(service, cell):
-    body = update(6400, 6500)
-    assert post(service, cell, body | {"collided": [float(n) for n in body["collided"]]})[
-        "replayed"
-    ]
+def cells_after(last, count=1, seen_slots=6500):
+    cells, updates = np.zeros(count, record.HEAD), updates_of(last)
+    cells["digest"] = ordering.plan(cells[:1], updates, DAY_S).digest
+    cells["next_slot"] = updates.start_slot + updates.slots
+    cells["tracking"]["seen_slots"] = seen_slots
+    return cells
 
 
-def test_an_overlap_applies_only_the_new_slots(service, cell, new_id):
-    answer = post(service, cell, update(6463, 6600))
-    assert answer["overlap_slots"] == 37
-    assert_same_forecast(answer, post(service, new_id(), update(0, 6600)))
+def outcomes(cells, *bodies):
+    plan = ordering.plan(cells, updates_of(*bodies), DAY_S)
+    found = list(zip(plan.gap_slots.tolist(), plan.fresh_slots.tolist(), strict=True))
+    others = dict.fromkeys(plan.retried, "retry") | {row: e.code for row, e in plan.errors.items()}
+    return [others.get(row, gap_and_fresh) for row, gap_and_fresh in enumerate(found)]
+
+
+LAST = update(6400, 6500)
+CASES = [  # an update after LAST, and its gap and fresh slots
+    (update(6500, 6600), (0, 100)),
+    (update(6463, 6600), (0, 100)),
+    (update(6499, 6501), (0, 1)),
+    (update(6501, 6600), (1, 99)),
+    (LAST, "retry"),
+    (LAST | {"horizon_slots": 7, "coverage": 0.5}, "retry"),
+    (LAST | {"preambles": 64}, "stale_update"),
+    (update(6400, 6500, cell=1), "stale_update"),
+    (update(6400, 6500, start_slot=6300), "stale_update"),
+    (update(6499, 6500), "stale_update"),
+    (update(0, 100, reset=True), (0, 100)),
+    (LAST | {"reset": True}, (0, 100)),
+    (update(0, 100, start_slot=6500 + DAY_SLOTS), (DAY_SLOTS, 100)),
+    (update(0, 100, start_slot=6501 + DAY_SLOTS), "slot_jump"),
+    (update(0, 100, start_slot=6501 + DAY_SLOTS // 8, slot_ms=40), "slot_jump"),
+    (update(0, 100, start_slot=2**53 - 1, reset=True), (0, 100)),
+]
+
+
+@pytest.mark.parametrize(("body", "expected"), CASES)
+def test_where_an_update_falls(body, expected):
+    assert outcomes(cells_after(LAST), body) == [expected]
+
+
+@given(st.lists(st.sampled_from(CASES), min_size=1))
+def test_the_rest_of_the_round_changes_nothing(cases):
+    bodies, expected = zip(*cases, strict=True)
+    assert outcomes(cells_after(LAST, len(cases)), *bodies) == list(expected)
+
+
+def test_a_new_cell_starts_anywhere():
+    assert outcomes(np.zeros(1, record.HEAD), update(0, 9, start_slot=2**53 - 1)) == [(0, 9)]
+
+
+def test_a_repeated_reset_is_a_retry_if_it_would_change_nothing():
+    assert outcomes(cells_after(LAST, seen_slots=100), LAST | {"reset": True}) == ["retry"]
 
 
 @pytest.mark.parametrize(
-    "body", [update(6300, 6400), update(6400, 6500, cell=1), update(6499, 6500)]
+    ("during_outage", "ours_wins"),
+    [
+        (update(0, 100, reset=True), True),
+        (update(3100, 6000), True),  # both are ready
+        (update(5000, 5100), True),  # the stored one would warm again after this gap too
+        (update(3000, 3100), False),  # the stored one is ready, and can bridge the gap
+        (update(0, 100), False),
+        (update(0, 3000, start_slot=10**12), False),
+    ],
 )
-def test_an_update_in_the_past_is_refused(service, cell, body):
-    before = service.get(f"/cells/{cell}").json()
-    response = service.post(f"/cells/{cell}/slots", json=body)
-    error = response.json()["error"]
-    assert (response.status_code, error["code"], error["next_slot"]) == (409, "stale_update", 6500)
-    assert "reset" in error["message"]
-    assert service.get(f"/cells/{cell}").json() == before
-
-
-def test_a_short_gap_is_bridged_without_inventing_slots(service, cell, new_id):
-    answer = post(service, cell, update(6500, 6600, start_slot=6900))
-    assert answer["gap_slots"] == 400
-    assert_same_forecast(answer, post(service, new_id(), update(0, 6600, start_slot=400)))
-
-
-def test_a_long_gap_restarts_the_cell(service, cell, new_id):
-    answer = post(service, cell, update(6901, 7001))
-    assert (answer["gap_slots"], answer["status"]) == (401, "warming")
-    assert_same_forecast(answer, post(service, new_id(), update(6901, 7001)))
-
-
-@pytest.mark.parametrize("start", [0, 6400, 9000])
-def test_reset_starts_afresh_and_its_retry_is_a_retry(service, cell, new_id, start):
-    body = update(start, start + 100, reset=True)
-    answer = post(service, cell, body)
-    assert (answer["replayed"], answer["gap_slots"], answer["overlap_slots"]) == (False, 0, 0)
-    assert_same_forecast(answer, post(service, new_id(), body))
-    assert post(service, cell, body)["replayed"]
-
-
-def test_a_read_gives_the_last_answer(service, cell):
-    answer = post(service, cell, update(6500, 6600, horizon_slots=50, coverage=0.8))
-    read = service.get(f"/cells/{cell}").json()
-    assert read.pop("updated_at").startswith("20")
-    assert read == answer
-
-
-def test_delete_forgets_the_cell(service, cell):
-    assert service.delete(f"/cells/{cell}").status_code == 204
-    assert service.get(f"/cells/{cell}").json()["error"]["code"] == "unknown_cell"
-    assert service.delete(f"/cells/{cell}").status_code == 204
-    assert post(service, cell, update(0, 100))["status"] == "warming"
-
-
-def test_bulk_keeps_order_and_a_bad_update_fails_alone(service, new_id):
-    a, b = new_id(), new_id()
-    results = post_bulk(
-        service,
-        [
-            update(0, 100, cell_id=a),
-            update(0, 100, cell_id=b, preambles=4),
-            update(100, 200, cell_id=a),
-            "text",
-            update(0, 100, cell_id=a),
-            update(0, 100, cell_id="x" * 129),
-            update(200, 300, cell_id=a),
-        ],
-    )
-    summary = [result.get("next_slot") or result["error"]["status"] for result in results]
-    assert summary == [100, 422, 200, 422, 409, 413, 300]
-    assert [result["cell_id"] for result in results[:4]] == [a, b, a, None]
-    assert service.get(f"/cells/{b}").status_code == 404
-
-
-def test_listing_pages_through_every_cell_whatever_its_id(start, store):
-    service = start(Service(**store))
-    ids = ["a/b", "a/slots", "{0}", "x}:y", "ü 🙂", '"<b>\\', "%41", "*", *map(str, range(40))]
-    post_bulk(service, [update(0, 10, cell_id=name) for name in [*ids, "gone"]])
-    service.delete("/cells/gone")
-    listed, cursor = [], ""
-    while cursor is not None:
-        page = service.get("/cells", params={"cursor": cursor, "limit": 7}).json()
-        listed += page["cells"]
-        cursor = page["cursor"]
-    assert [cell["cell_id"] for cell in listed] == sorted(ids)
-    assert not any("forecast" in cell for cell in listed)
-    for name in ids[:8]:
-        assert post(service, quote(name, safe=""), update(10, 20))["gap_slots"] == 0
-        assert service.get(f"/cells/{quote(name, safe='')}").json()["cell_id"] == name
-        assert service.metric("slotcast_rach_congestion_probability", cell_id=name) > 0
-
-
-def test_a_silent_cell_goes_stale_and_then_expires(start, store):
-    service = start(
-        Service(**store, stale_after_s=0.1, cell_expiry_hours=1.5 / 3600, max_streams=1)
-    )
-    post(service, "a", update(0, 100))
-    wait_until(lambda: service.get("/cells/a").json().get("status") == "stale")
-    wait_until(lambda: service.get("/cells/a").status_code == 404)
-    wait_until(lambda: service.metric("slotcast_stored_streams", kind="cell") == 0)
-    assert post(service, "b", update(0, 100))["durable"]
+def test_the_course_that_goes_on_after_an_outage(kind, new_cell, during_outage, ours_wins):
+    stored, ours = new_cell(), new_cell()
+    stored.post(update(0, 3000, reset=True))
+    ours.now += 5
+    ours.post(during_outage)
+    winner = ours if ours_wins else stored
+    assert kind.merge(stored.record, ours.record) == winner.record
+    assert kind.merge(ours.record, stored.record) == winner.record

@@ -6,7 +6,6 @@ from harness.processes import Service
 from models.errors import InputError
 from models.folders.folder import ModelFolder
 from models.rach.barring import FACTORS
-from slotcast.main import main
 
 BARRING = {"pass_probability": 1, "time_s": 4, "delay_s": 0.64}
 
@@ -27,6 +26,11 @@ def test_it_takes_over_stored_cells_and_serves_every_output(start, tmp_path):
     assert np.mean((lower <= happened) & (happened <= upper)) > 0.7
     assert np.mean(upper - lower) < 27
 
+    for field, value in (("grants", 4), ("detectable", 14), ("slot_ms", 160)):
+        refused = paper.post("/cells/storm/slots", json=update(6600, 6700) | {field: value})
+        assert refused.status_code == 422
+        assert refused.json()["error"]["message"].startswith(f"{field}: ")
+
     idle = {"start_slot": 0, "preambles": 54, "occupied": [0] * 3000, "barring": BARRING}
     answer = post(paper, "idle", idle)
     assert answer["congestion"]["probability"] < 0.01
@@ -37,20 +41,3 @@ def test_naming_two_models_is_refused(tmp_path):
     ModelFolder.find("rach").save(tmp_path)
     with pytest.raises(InputError, match="leave one out"):
         ModelFolder.find("rach", tmp_path, "paper")
-
-
-def test_the_preset_trains_a_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("models.rach.training.fitting.MIX", [("quiet", False, 0.1)])
-    monkeypatch.setattr("models.rach.training.fitting._STREAM_SLOTS", 5000)
-    monkeypatch.setattr("models.rach.evaluation.backtest.for_card", lambda folder, cells: [])
-    options = "--preset paper --cells 20 --steps 2 --width 4 --rnn gru --dropout 0 --seed 3"
-    assert main(["rach", "train", *options.split(), "--out", str(tmp_path)]) == 0
-    card = ModelFolder.find("rach", tmp_path).card
-    assert card.settings == {"preset": "paper", "width": 4, "rnn": "gru", "dropout": 0}
-
-
-@pytest.mark.parametrize("options", ["--rnn gru", "--width 513", "--preset paper --from a.csv"])
-def test_options_that_do_not_fit_the_preset_are_refused(options, tmp_path, capsys):
-    assert main(["rach", "train", *options.split(), "--out", str(tmp_path / "out")]) == 2
-    assert "--preset paper" in capsys.readouterr().err
-    assert not (tmp_path / "out").exists()

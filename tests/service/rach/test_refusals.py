@@ -1,6 +1,6 @@
 import json
 
-import ormsgpack
+import msgspec
 import pytest
 
 from harness.cells import post
@@ -42,14 +42,23 @@ def refusal(response):
         ({"start_slot": True}, 422, "start_slot"),
         ({"horizon_slots": 401}, 422, "horizon_slots"),
         ({"slot_ms": float("nan")}, 422, "slot_ms"),
+        ({"slot_ms": 0.12}, 422, "slot_ms"),
+        ({"slot_ms": 10_241}, 422, "slot_ms"),
+        ({"slot_ms": 10_240, "bin_slots": 2001}, 413, "6,000 slots"),
+        ({"grants": 0}, 422, "grants"),
+        ({"detectable": "14"}, 422, "detectable"),
+        ({"backoff": {"in_force_ms": -1}}, 422, "backoff.in_force_ms"),
+        ({"backoff": {"max": 960}}, 422, "backoff.max: unknown field"),
+        ({"barring": {}}, 422, "barring.pass_probability: this field is required"),
+        ({"barring": [1]}, 422, "barring: should be an object"),
         ({"reset": 1}, 422, "reset"),
         ({"coverage": 1}, 422, "coverage"),
         ({"barring": {"pass_probability": 1.5}}, 422, "barring.pass_probability"),
-        (dict.fromkeys(map(str, range(99))), 422, "0: unknown field, one of many"),
+        (dict.fromkeys(map(str, range(99))), 422, "0: unknown field"),
         ({"horizon": 5}, 422, "horizon: unknown field"),
         ({"succeeded": [0] * 60001, "collided": [0] * 60001}, 413, "60,000"),
         ({"bin_slots": 20001}, 413, "60,000"),
-        ({"bin_slots": 10**19}, 413, "60,000"),
+        ({"bin_slots": 10**15}, 413, "60,000"),
         ({"bin_slots": 10**30}, 422, "bin_slots"),
         ({"succeeded": [9, 2**63, 7]}, 422, "succeeded[1]"),
         ({"succeeded": [9] * 15 + [False], "collided": [1] * 16}, 422, "succeeded[15]"),
@@ -78,7 +87,7 @@ def test_a_bad_value_is_named_and_changes_nothing(service, new_id, change, statu
         ("/cells/a/slots", b"[" * 100_000, JSON, 400),
         ("/cells/a/slots", b"[]", JSON, 422),
         ("/cells/a/slots", json.dumps(GOOD), {"content-type": "text/plain"}, 415),
-        ("/cells/a/slots", ormsgpack.packb(GOOD), MSGPACK, 415),
+        ("/cells/a/slots", msgspec.msgpack.encode(GOOD), MSGPACK, 415),
         ("/cells/a/slots", b" " * (8 * 2**20 + 1), JSON, 413),
         ("/cells/" + "x" * 129 + "/slots", json.dumps(GOOD), JSON, 413),
         ("/cells/a%07/slots", json.dumps(GOOD), JSON, 422),
@@ -90,6 +99,9 @@ def test_a_bad_value_is_named_and_changes_nothing(service, new_id, change, statu
         ("/slots", b'{"updates": [{"cell_id": "\\ud800"}]}', JSON, 400),
         ("/slots", json.dumps({"updates": [{}] * 2001}), JSON, 413),
         ("/slots", b"{}", JSON, 422),
+        ("/slots/columns", b"{}", JSON, 415),
+        ("/slots/columns", b"\x90", MSGPACK, 422),
+        ("/cells/a/slots", json.dumps(GOOD | {"cell_id": "b"}), JSON, 422),
         ("/nowhere", b"{}", JSON, 404),
         ("/healthz", b"{}", JSON, 405),
     ],
@@ -110,6 +122,15 @@ def test_the_largest_update_and_bulk_are_taken(service, new_id):
     results = service.post("/slots", json={"updates": updates}).json()["results"]
     assert [result["cell_id"] for result in results] == [each["cell_id"] for each in updates]
     assert all(result["next_slot"] == 6 for result in results)
+
+
+def test_a_request_may_be_empty_or_wholly_bad(service):
+    assert service.post("/slots", json={"updates": []}).json() == {"results": []}
+    results = service.post("/slots", json={"updates": [{}, None]}).json()["results"]
+    assert [each["error"]["message"] for each in results] == [
+        "start_slot: this field is required",
+        "body: should be an object",
+    ]
 
 
 def test_a_bad_query_is_named(service):

@@ -1,0 +1,196 @@
+"""`Answers` on the wire: as columns, or turned into an object for each cell."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, Raw
+from numpy.typing import NDArray
+
+from models.rach.barring import BARRING_TIME_S
+from models.rach.forecast import FLAG_PROBABILITY, SERIES, Forecast
+from models.rach.layout import MAX_PREAMBLES, SPLIT_KNOWN
+from service.rach.columns import COVERAGE, HORIZON_SLOTS, RESOLUTION_SLOTS, Answers, Reply
+from service.rach.events import as_object
+from service.state.rows import row_bytes
+
+# How a series goes out: as JSON text, or in MessagePack as numbers or as float32 bytes.
+Form = Literal["json", "numbers", "packed"]
+Columns = dict[str, Any]  # a list for each field, nested as in an answer
+
+VALUE_BYTES: dict[Form, int] = {"json": 8, "numbers": 5, "packed": 4}
+_OTHER_BYTES = 1000  # of an answer, at most, with the longest id
+_NAMES = [name + end for end in ("", "_lower", "_upper") for name in SERIES]
+# "  7.299," at 7299. Looking a forecast's values up takes a tenth of the time of printing them.
+_THOUSANDTHS_AS_JSON = np.strings.add(
+    [[b"%3d." % whole] for whole in range(MAX_PREAMBLES + 1)],
+    [b"%03d," % part for part in range(1000)],
+).ravel()
+
+
+def most_bytes(options: NDArray[np.float64], form: Form) -> int:
+    """The size that the answers to updates with these options can reach."""
+    values = np.ceil(options[:, HORIZON_SLOTS] / options[:, RESOLUTION_SLOTS])
+    series = (3 - options[:, SPLIT_KNOWN]) * (1 + 2 * (options[:, COVERAGE] > 0))
+    return int(values @ series) * VALUE_BYTES[form] + len(options) * _OTHER_BYTES
+
+
+def as_columns(reply: Reply, options: NDArray[np.float64], model: str) -> Columns:
+    """For msgspec's MessagePack encoder. `options` are the request's, which agree on the shape."""
+    failed = sorted(reply.errors)
+    columns = _columns(reply.answers, reply.durable, model, None)
+    if failed:
+        columns = _with_holes(columns, failed)
+    shape = *options[0, HORIZON_SLOTS:].tolist(), options[:, SPLIT_KNOWN].all()
+    for name, thousandths in _thousandths(reply.answers.forecast, *shape).items():
+        counts = thousandths / np.float32(1000)
+        if failed:
+            counts = np.insert(counts, np.subtract(failed, range(len(failed))), np.nan, axis=0)
+        columns["forecast"][name] = counts.data
+    errors = [{"index": row, **failure(reply, row)} for row in failed]
+    return {"cell_id": reply.cell_ids, **columns, "errors": errors}
+
+
+def failure(reply: Reply, row: int) -> dict[str, Any]:
+    return {"cell_id": reply.cell_ids[row], "error": reply.errors[row].body}
+
+
+def _with_holes(column: Any, holes: list[int]) -> Any:
+    if type(column) is dict:
+        return {name: _with_holes(inner, holes) for name, inner in column.items()}
+    column = column.copy()
+    for hole in holes:
+        column.insert(hole, None)
+    return column
+
+
+def as_rows(
+    cell_ids: Sequence[str],
+    answers: Answers,
+    durable: Sequence[bool],
+    model: str,
+    forms: Sequence[Form] | None,
+    **more: Sequence[Any],
+) -> list[Any]:
+    """An object for each answer, for msgspec's encoders. With no `forms`, it has no forecast."""
+    columns = {"cell_id": cell_ids, **_columns(answers, durable, model, UNSET), **more}
+    if forms is None:
+        del columns["forecast"]
+    else:
+        columns["forecast"] |= _series_by_row(answers, forms)
+    if advice := columns.get("advice"):
+        asked = ~np.isnan(np.fmax(answers.pass_probability, answers.backoff_ms))
+        rows = zip(_transposed(advice), asked.tolist(), strict=True)
+        columns["advice"] = [each if wanted else UNSET for each, wanted in rows]
+    return _transposed(columns)
+
+
+def _transposed(columns: Columns) -> list[Any]:
+    lists = [_transposed(each) if type(each) is dict else each for each in columns.values()]
+    return list(map(_object_with(tuple(columns)), *lists))
+
+
+@cache
+def _object_with(fields: tuple[str, ...]) -> type:
+    """A struct is made and encoded in a third of a dict's time, and leaves out what is UNSET."""
+    return msgspec.defstruct("Object", fields, gc=False)
+
+
+def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any) -> Columns:
+    """Every field but the id and the series. `absent` is for advice that was not asked for."""
+    count, forecast, next_slot = len(durable), answers.forecast, answers.next_slot.tolist()
+    flag, horizon_slots = answers.probability >= FLAG_PROBABILITY, answers.options[:, HORIZON_SLOTS]
+    starts_in_slots: list[int | None] = [None] * count
+    if flagged := flag.nonzero()[0].tolist():
+        for row, slots in zip(flagged, forecast.starts_in_slots(flagged), strict=True):
+            starts_in_slots[row] = slots
+    recurring: list[Any] = [None] * count
+    for row in answers.recurring["seen"].nonzero()[0].tolist():
+        recurring[row] = as_object(answers.recurring[row])
+    columns = {
+        "next_slot": next_slot,
+        "status": answers.status,
+        "replayed": answers.replayed,
+        "gap_slots": answers.gap_slots.tolist(),
+        "overlap_slots": answers.overlap_slots.tolist(),
+        "durable": durable,
+        "model": [model] * count,
+        "forecast": {"start_slot": next_slot},
+        "congestion": {
+            "flag": flag.tolist(),
+            "probability": answers.probability.tolist(),
+            "horizon_slots": forecast.warning_slots(horizon_slots.astype(np.int64)).tolist(),
+            "starts_in_slots": starts_in_slots,
+        },
+        "recurring": recurring,
+    }
+    advice = {}
+    if np.count_nonzero(asked := answers.pass_probability >= 0):
+        advice["pass_probability"] = np.where(asked, answers.pass_probability, absent).tolist()
+        advice["time_s"] = np.where(asked, BARRING_TIME_S, absent).tolist()
+    if np.count_nonzero(asked := answers.backoff_ms >= 0):
+        advice["backoff_ms"] = np.where(asked, answers.backoff_ms, absent).tolist()
+    return columns | {"advice": advice} if advice else columns
+
+
+def _thousandths(
+    forecast: Forecast, horizon: float, resolution: float, coverage: float, split_known: bool
+) -> dict[str, NDArray[np.float32]]:
+    """Each series of an answer, [cells, values]. `occupied` is left out if it was not sent."""
+    shape = int(horizon), int(resolution), 2 if split_known else 3
+    arrays = [forecast.thousandths(*shape)]
+    if coverage > 0:
+        bounds = forecast.interval(coverage, *shape) if len(forecast.preambles) else arrays * 2
+        arrays += [np.rint(bound * 1000) for bound in bounds]
+    return {
+        _NAMES[len(SERIES) * kind + series]: array[:, series]
+        for kind, array in enumerate(arrays)
+        for series in range(shape[2])
+    }
+
+
+def _series_by_row(answers: Answers, forms: Sequence[Form]) -> Columns:
+    """Answers of one shape are worked out together, however their horizons differ."""
+    shapes = answers.options[:, [HORIZON_SLOTS, RESOLUTION_SLOTS, COVERAGE, SPLIT_KNOWN]]
+    keys = list(zip(forms, row_bytes(np.ascontiguousarray(shapes)), strict=True))
+    if keys.count(keys[0]) == len(keys):
+        series = _thousandths(answers.forecast, *shapes[0].tolist())
+        return {name: _encoded(values, forms[0]) for name, values in series.items()}
+
+    groups, columns = defaultdict(list), defaultdict(lambda: [UNSET] * len(keys))
+    for row, (horizon, *rest) in enumerate(np.nan_to_num(shapes).tolist()):
+        # A shorter horizon only cuts values off the end, unless its last value covers fewer slots.
+        groups[forms[row], horizon % rest[0] and horizon, *rest].append(row)
+    for (form, _, resolution, *rest), rows in groups.items():
+        horizons = shapes[rows, 0]
+        series = _thousandths(answers.forecast.of(rows), horizons.max(), resolution, *rest)
+        for name, values in series.items():
+            lengths = np.ceil(horizons / resolution).astype(np.intp)
+            for row, encoded in zip(rows, _encoded(values, form, lengths), strict=True):
+                columns[name][row] = encoded
+    return {name: columns[name] for name in _NAMES if name in columns}
+
+
+def _encoded(
+    thousandths: NDArray[np.float32], form: Form, lengths: NDArray[np.intp] | None = None
+) -> list[Any]:
+    """Each row in that form, cut to its length if there are `lengths`."""
+    width = VALUE_BYTES[form]
+    if form == "json":
+        items = _THOUSANDTHS_AS_JSON.take(thousandths.astype(np.intp), mode="clip").view(np.uint8)
+        items[:, 0] = ord("[")
+        items[np.s_[:, -1] if lengths is None else (range(len(items)), lengths * 8 - 1)] = ord("]")
+    elif form == "numbers":
+        items = np.empty(thousandths.shape, "u1,>f4")
+        items["f0"], items["f1"] = 0xCA, thousandths / np.float32(1000)  # MessagePack's float 32
+    else:
+        items = thousandths / np.float32(1000)
+    rows = row_bytes(items)
+    if lengths is not None:
+        rows = [row[: width * length] for row, length in zip(rows, lengths.tolist(), strict=True)]
+    if form == "numbers":
+        rows = [b"\xdc" + (len(row) // width).to_bytes(2) + row for row in rows]  # its array 16
+    return rows if form == "packed" else list(map(Raw, rows))

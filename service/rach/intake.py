@@ -1,0 +1,226 @@
+"""Request bodies as `Updates`. Rows are turned into columns first, so each check is made once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from models.rach import layout
+from models.rach.layout import BIN_SLOTS, MAX_UPDATE_SLOTS, SLOT_MS, SPLIT_KNOWN
+from service.errors import ApiError, invalid
+from service.http.fields import STRICT
+from service.rach import counts
+from service.rach.columns import OPTIONS, Updates
+from service.rach.schemas import MAX_UPDATES, SHARED_BY_COLUMNS, CellUpdate, Update
+from service.state.rows import row_bytes
+
+_COLUMNS = (*OPTIONS, "start_slot", "reset")
+_SERIES = ("succeeded", "collided", "occupied")
+_MISSING = object()
+
+
+class Received(NamedTuple):
+    """A request's updates, in order. A row that is in `errors` means nothing."""
+
+    cell_ids: list[Any]
+    updates: Updates
+    errors: dict[int, ApiError]
+
+
+class _Field(NamedTuple):
+    path: tuple[str, ...]
+    default: Any
+    column: int | None
+    validate: Callable[[list[Any]], Any]
+    inner: "dict[str, _Field] | None"  # the fields of a nested object
+
+
+def _fields(model: type[BaseModel], outer: tuple[str, ...] = ()) -> dict[str, _Field]:
+    fields = {}
+    for name, field in model.model_fields.items():
+        path, kind = (*outer, name), field.rebuild_annotation()
+        inner = next((each for each in get_args(kind) if hasattr(each, "model_fields")), None)
+        fields[name] = _Field(
+            path,
+            _MISSING if field.is_required() else field.default,
+            _COLUMNS.index(".".join(path)) if ".".join(path) in _COLUMNS else None,
+            TypeAdapter(list[kind], config=STRICT).validator.validate_python,  # type: ignore[valid-type]
+            inner and _fields(inner, path),
+        )
+    return fields
+
+
+_UPDATE, _CELL_UPDATE = _fields(Update), _fields(CellUpdate)
+_ALWAYS_FITS = layout.most_update_slots(layout.MAX_SLOT_MS)
+_DEFAULTS = np.array([getattr(_UPDATE.get(name), "default", None) for name in _COLUMNS])
+_NOT_TOLD = np.where(_DEFAULTS == _MISSING, 0, _DEFAULTS).astype(float)
+_NOT_TOLD[: layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
+
+
+def from_rows(items: list[Any], cell_ids: list[str] | None = None) -> Received:
+    """From a list of updates, which name their cells if `cell_ids` do not."""
+    intake = _Intake(len(items))
+    sent = intake.read_objects(_UPDATE if cell_ids else _CELL_UPDATE, items, range(len(items)))
+    return intake.finish(cell_ids or sent["cell_id"], sent)
+
+
+def from_columns(body: Any) -> Received:
+    """From a columnar body. Raises ApiError for whatever is wrong with all of its rows."""
+    if problem := _not_an_object(_CELL_UPDATE, body):
+        raise problem
+    cell_ids = body.get("cell_id")
+    if type(cell_ids) is not list or not cell_ids:
+        raise ApiError("invalid_value", "cell_id: should be a list of at least one id")
+    if len(cell_ids) > MAX_UPDATES:
+        raise ApiError("too_large", f"cell_id: at most {MAX_UPDATES} cells a request; send several")
+    for name in SHARED_BY_COLUMNS:
+        if type(body.get(name)) is list:
+            raise ApiError("invalid_value", f"{name}: should be one value for all cells")
+    intake = _Intake(len(cell_ids))
+    intake.read_columns(_CELL_UPDATE, body, range(len(cell_ids)))
+    return intake.finish(cell_ids, body)
+
+
+def _not_an_object(fields: dict[str, _Field], value: Any) -> ApiError | None:
+    """Why it is not an object with only these fields."""
+    outer = next(iter(fields.values())).path[:-1]
+    if type(value) is not dict:
+        return invalid({"type": "dict_type", "loc": outer, "msg": ""})
+    for name in value:
+        if name not in fields:
+            return invalid({"type": "extra_forbidden", "loc": (*outer, str(name)), "msg": ""})
+    return None
+
+
+def _required(field: _Field) -> ApiError:
+    return invalid({"type": "missing", "loc": field.path, "msg": ""})
+
+
+class _Intake:
+    """Fills a table with the values that pass, and keeps each row's first error."""
+
+    def __init__(self, count: int) -> None:
+        self._table = np.empty((count, len(_COLUMNS)))
+        self._table[:] = _NOT_TOLD
+        self._errors: dict[int, ApiError] = {}
+
+    def read_objects(
+        self, fields: dict[str, _Field], items: list[Any], rows: Sequence[int]
+    ) -> dict[str, list[Any]]:
+        """One object for each of `rows`. Returns the columns that they make."""
+        plain = {*map(type, items)} == {dict} and max(map(len, items)) <= len(fields)
+        names = set().union(*items) if plain else set()
+        if not (plain and names <= fields.keys()):
+            for row, item in zip(rows, items, strict=True):
+                if problem := _not_an_object(fields, item):
+                    self._errors.setdefault(row, problem)
+            items, names = [item if type(item) is dict else {} for item in items], set(fields)
+        sent = {
+            name: [item.get(name, default) for item in items]
+            for name, (_, default, *_) in fields.items()
+            if name in names or default is _MISSING
+        }
+        self.read_columns(fields, sent, rows)
+        return sent
+
+    def read_columns(
+        self, fields: dict[str, _Field], sent: dict[str, Any], rows: Sequence[int]
+    ) -> None:
+        """Each of `sent` is one value for all of `rows`, or a list with one for each."""
+        for name, field in fields.items():
+            values = sent.get(name, field.default)
+            if type(values) is list and len(values) != len(rows):
+                raise ApiError(
+                    "invalid_value",
+                    f"{'.'.join(field.path)}: has {len(values)} values for {len(rows)} cells; "
+                    "send one for all, or one for each",
+                )
+            if (values is None and field.default is None) or name in _SERIES:
+                continue
+            if not field.inner:
+                if name in sent or values is _MISSING or len(field.path) > 1:
+                    self._read_values(field, values, rows)
+            elif type(values) is list:
+                told = [at for at, value in enumerate(values) if value is not None]
+                self.read_objects(field.inner, [values[at] for at in told], told)
+            elif problem := _not_an_object(field.inner, values):
+                raise problem
+            else:
+                self.read_columns(field.inner, values, rows)
+
+    def _read_values(self, field: _Field, sent: Any, rows: Sequence[int]) -> None:
+        values = sent if type(sent) is list else [sent]
+        try:
+            field.validate(values)
+        except ValidationError as error:
+            values = values.copy()
+            for problem in error.errors(include_input=False, include_url=False):
+                at = int(problem["loc"][0])
+                wrong = invalid({**problem, "loc": field.path})
+                refusal = _required(field) if values[at] is _MISSING else wrong
+                if type(sent) is not list:
+                    raise refusal from None
+                self._errors.setdefault(rows[at], refusal)
+                values[at] = _NOT_TOLD[field.column or 0]
+        if field.column is not None:
+            self._table[slice(None) if type(rows) is range else rows, field.column] = values
+
+    def finish(self, cell_ids: list[Any], sent: dict[str, Any]) -> Received:
+        """Read the counts, whose form depends on the other fields."""
+        table, count = self._table, len(cell_ids)
+        bin_slots = table[:, BIN_SLOTS]
+        binned = bin_slots > 1
+        series = [sent.get(name) for name in _SERIES]
+        if any(type(column) is list for column in series):
+            columns = (
+                column if type(column) is list else _cut(column, name, count)
+                for name, column in zip(_SERIES, series, strict=True)
+            )
+            first, second = self._pack_each(*columns, binned.tolist())
+        else:
+            whole = counts.pack(*series, binned[0])
+            name, width = (
+                "succeeded" if series[2] is None else "occupied",
+                counts.BIN_BYTES if binned[0] else 1,
+            )
+            first, second = (_cut(each, name, count, width) for each in whole)
+        occupied = series[2]
+        table[:, SPLIT_KNOWN] = (
+            [each is None for each in occupied] if type(occupied) is list else occupied is None
+        )
+
+        values = np.fromiter(map(len, first), float, count) / np.where(binned, counts.BIN_BYTES, 1)
+        slots = values * bin_slots
+        if slots.max(initial=0) > _ALWAYS_FITS:
+            most = layout.most_update_slots(table[:, SLOT_MS])
+            for row in np.flatnonzero((slots > most) | (values > MAX_UPDATE_SLOTS)).tolist():
+                self._errors.setdefault(row, counts.too_long(int(most[row])))
+                slots[row] = 0
+        start_slot, reset = table[:, -2].astype(np.int64), table[:, -1] > 0
+        updates = Updates(table[:, :-2], start_slot, slots.astype(np.int64), reset, first, second)
+        return Received(cell_ids, updates, self._errors)
+
+    def _pack_each(self, *columns: list[Any]) -> tuple[list[bytes], list[bytes]]:
+        firsts, seconds = [], []
+        for succeeded, collided, occupied, binned in zip(*columns, strict=True):
+            try:
+                first, second = counts.pack(succeeded, collided, occupied, binned)
+            except ApiError as error:
+                self._errors.setdefault(len(firsts), error.with_traceback(None))
+                first = second = b""
+            firsts.append(first)
+            seconds.append(second)
+        return firsts, seconds
+
+
+def _cut(block: Any, name: str, count: int, width: int = 1) -> list[Any]:
+    """One series for each of `count` cells, from all of them in one `bin`."""
+    if block is None:
+        return [None] * count
+    if type(block) is not bytes or not block or len(block) % (count * width):
+        raise ApiError(
+            "invalid_value",
+            f"{name}: should be a bin with as many counts for each of {count} cells",
+        )
+    return row_bytes(np.frombuffer(block, np.uint8).reshape(count, -1))

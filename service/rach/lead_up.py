@@ -1,0 +1,65 @@
+"""A cell's last half minute, as a ring with a byte for each step: 1 + 250 x its occupied share.
+
+0 is a step of which nothing is known. Step k holds the slots from k x `step_slots` on.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.rach import layout
+from models.rach.predictor import FreshSlots
+
+STEPS = 32
+_FULL = 250
+
+
+def step_slots(slot_ms: NDArray[np.float64]) -> NDArray[np.int64]:
+    """A second, or two slots if they are longer."""
+    return 2 * layout.step_slots(slot_ms)
+
+
+def extend(
+    cells: NDArray[np.void], fresh: FreshSlots, share: NDArray[np.float64], end: NDArray[np.int64]
+) -> None:
+    """Write the steps that end by slot `end`, in an update whose occupied share is `share`.
+
+    `cells` are as the update before it left them.
+    """
+    step = step_slots(fresh.conditions[:, layout.SLOT_MS])
+    ended = end // step
+    new = ended - cells["next_slot"] // step
+    if not np.count_nonzero(new):
+        return
+    # Usually one step has ended, made of this update and the one before it.
+    [rows] = (new == 1).nonzero()
+    before = cells["occupied_share"] * (cells["next_slot"] > 0) + share * (cells["next_slot"] == 0)
+    level = before + (share - before) * np.minimum(fresh.slots / step, 1)
+    cells["lead_up"][rows, (ended[rows] - 1) % STEPS] = level[rows] * _FULL + 1.5
+    if len(rows) < np.count_nonzero(new):
+        _extend_by_many(cells, fresh, np.flatnonzero((new > 1) | (new < 0)), step, end)
+
+
+def _extend_by_many(
+    cells: NDArray[np.void],
+    fresh: FreshSlots,
+    rows: NDArray[np.intp],
+    step: NDArray[np.int64],
+    end: NDArray[np.int64],
+) -> None:
+    """After a long update or a gap, each step gets the mean of its fresh slots, if it has any."""
+    step, end, ring = step[rows, None], end[rows, None], cells["lead_up"][rows]
+    steps = end // step + np.arange(-STEPS, 1)
+    slots_back = np.minimum(end - steps * step, fresh.slots[rows, None])
+    totals = np.cumsum(np.r_[0, fresh.counts[0]], dtype=float)
+    edges = fresh.ends[rows, None] - slots_back / fresh.conditions[rows, layout.BIN_SLOTS, None]
+    sums, slots = np.diff(np.interp(edges, np.arange(len(totals)), totals)), -np.diff(slots_back)
+    shares = sums / np.maximum(slots, 1) / fresh.conditions[rows, layout.PREAMBLES, None]
+    steps, written = steps[:, :-1], cells["next_slot"][rows, None] // step
+    kept = np.take_along_axis(ring, steps % STEPS, 1) * (steps < written)
+    cells["lead_up"][rows[:, None], steps % STEPS] = np.where(slots, shares * _FULL + 1.5, kept)
+
+
+def shares(cell: np.void, step: int) -> list[float | None]:
+    """The steps that have ended, oldest first."""
+    ring = np.roll(cell["lead_up"], -(cell["next_slot"] // step % STEPS)).tolist()
+    return [(byte - 1) / _FULL if byte else None for byte in ring]

@@ -1,0 +1,96 @@
+"""What is kept of a cell: a head of fixed size, the network's memory, and its timetable if any.
+
+A record is stored as it is, and a round's records are one numpy table. To change the head, raise
+FORMAT_VERSION and add to `migrations`.
+"""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+from models.rach.tracking import TRACKING
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from service.rach import lead_up
+from service.rach.columns import OPTIONS
+from service.state.rows import row_bytes
+
+FORMAT_VERSION = 3
+
+Cells = NDArray[np.void]  # rows that start with a HEAD
+
+HEAD = np.dtype(
+    [
+        ("model", "<u4"),  # a hash of the weights, under which alone the memory holds
+        ("memory_floats", "<u2"),
+        ("reset_mark", "<u2"),  # tells one reset from another; 0 if there has been none
+        ("next_slot", "<i8"),  # 0 for a cell that does not exist
+        ("updated_at", "<f8"),  # Unix seconds
+        ("digest", "<u4"),  # of the last update, like the next six
+        ("gap_slots", "<u4"),
+        ("overlap_slots", "<i4"),
+        ("slots", "<i4"),
+        ("options", "<f4", len(OPTIONS)),
+        ("occupied_share", "<f4"),
+        ("risk", "<f4"),  # see `events`
+        ("tracking", TRACKING),
+        ("expected_share", "<f2"),  # over a next update of the same length
+        ("episode_s", "<f4"),  # of congestion; 0 outside one
+        ("calm_s", "<f4"),  # at its end, with the flag down
+        ("peak_risk", "<f2"),
+        ("peak_share", "<f2"),
+        ("burst_in_s", "<f4"),
+        ("burst_probability", "<f2"),  # 0 if none is expected
+        ("silent", "?"),
+        ("lead_up", "u1", lead_up.STEPS),
+    ],
+    align=True,  # which numpy reads faster
+)
+
+
+def model_hash(fingerprint: str) -> int:
+    return xxh3_64_intdigest(fingerprint.encode()) % 2**32
+
+
+def heads(records: Sequence[bytes]) -> Cells:
+    size = HEAD.itemsize
+    return np.frombuffer(bytearray().join([record[:size] for record in records]), HEAD)
+
+
+def options(cells: Cells) -> NDArray[np.float64]:
+    """As they were sent: 0.7, where float32 holds 0.69999999."""
+    return cells["options"].astype(float).round(6)
+
+
+class RecordFormat:
+    """Records as a table for the model being served, and back."""
+
+    def __init__(self, fingerprint: str, memory_floats: int) -> None:
+        self.model = model_hash(fingerprint)
+        self._row = np.dtype([*HEAD.descr, ("memory", "<f4", memory_floats)])
+        self._start = struct.pack("<IH", self.model, memory_floats)
+        self._blank = self._start.ljust(self._row.itemsize, b"\0")
+
+    def unpack(self, records: Sequence[bytes | None]) -> tuple[Cells, list[bytes]]:
+        """A table of the cells, which has their `memory` too, and their timetables."""
+        start, size = self._start, self._row.itemsize
+        rows = [each if each and each[:6] == start else self._adopt(each) for each in records]
+        joined, timetables = bytearray().join(rows), [b""] * len(rows)
+        if len(joined) > size * len(rows):
+            joined = bytearray().join([row[:size] for row in rows])
+            timetables = [row[size:] for row in rows]
+        return np.frombuffer(joined, self._row), timetables
+
+    def pack(self, cells: Cells, timetables: Sequence[bytes]) -> list[bytes]:
+        rows = row_bytes(cells)
+        return list(map(bytes.__add__, rows, timetables)) if any(timetables) else rows
+
+    def _adopt(self, record: bytes | None) -> bytes:
+        """A new cell, or one of other weights, whose memory is no use here."""
+        if record is None:
+            return self._blank
+        head = heads([record])
+        head["tracking"]["seen_slots"] = 0
+        row = (self._start + head.tobytes()[6:]).ljust(self._row.itemsize, b"\0")
+        return row + record[HEAD.itemsize + 4 * int(head["memory_floats"][0]) :]

@@ -155,7 +155,7 @@ def _settings(
     for key, (low, high) in SETTING_LIMITS.items():
         value, whole = found[key], key in ("preambles", "bin_slots")
         if value < low or value > high or (whole and value % 1):
-            rule = f"{'a whole number ' * whole}from {low:g}{f' to {high:g}' * (high < np.inf)}"
+            rule = f"{'a whole number ' * whole}from {low:g} to {high:g}"
             raise InputError(f"{where(0)}: {key} is {value:g}; it should be {rule}")
         found[key] = int(value) if whole else float(value)
     return CellSettings(**found)

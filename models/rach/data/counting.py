@@ -14,9 +14,15 @@ _GRACE_S = 0.5  # for which a live log's next entry is awaited, before silence c
 
 class Update(NamedTuple):
     cell: str
+    settings: CellSettings
     start_slot: int
     occupied: list[float]  # a sum over each bin
     time_s: float  # of its start, by the log's clock; NaN if it has none
+    collided: list[float] | None = None
+
+    @property
+    def end_slot(self) -> int:
+        return self.start_slot + len(self.occupied) * self.settings.bin_slots
 
 
 class _Pending:
@@ -48,7 +54,7 @@ class _Pending:
             if max(values) > most:  # occasions that share a slot of the radio are logged as one
                 values = _levelled(values, most)
             time_s = zero_s + self.start_slot * cell.slot_ms / 1000
-            yield Update(self.cell, self.start_slot, values, time_s)
+            yield Update(self.cell, cell, self.start_slot, values, time_s)
             self.start_slot += size * cell.bin_slots
 
 

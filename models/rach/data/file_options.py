@@ -1,6 +1,5 @@
 """What a user says about their files, and the settings that a cell may have."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,8 +12,8 @@ SETTING_LIMITS: dict[str, tuple[float, float]] = {
     "preambles": (layout.MIN_PREAMBLES, layout.MAX_PREAMBLES),
     "slot_ms": (layout.MIN_SLOT_MS, layout.MAX_SLOT_MS),
     "bin_slots": (1, layout.MAX_UPDATE_SLOTS),
-    "grants": (0.01, math.inf),
-    "detectable": (1, math.inf),
+    "grants": (0.001, 1000),
+    "detectable": (1, 1000),
 }
 
 

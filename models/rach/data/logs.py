@@ -3,7 +3,7 @@
 import logging
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
@@ -40,9 +40,10 @@ class Lines:
         self._rest = b""
 
     def add(self, block: bytes) -> str:
+        block = block.replace(b"\0", b"")  # the hole in a log that was cut under its writer
         whole, newline, rest = (self._rest + block).rpartition(b"\n")
         self._rest = rest[-BLOCK_BYTES:]
-        return (whole + newline).decode(errors="replace")
+        return (whole + newline).decode("utf-8-sig", errors="replace")
 
 
 def blocks(file: BinaryIO) -> Iterator[str]:
@@ -63,7 +64,8 @@ class LogReader:
         self._counter: DetectionCounter | TotalCounter | None = None
         self._occasions: dict[str, list[float]] = defaultdict(list)  # a sample of their times
         self._spacing_told, self._new_file, self._last_line_s = False, True, math.nan
-        self.settings: CellSettings
+        self._told: Counter[str] = Counter()
+        self._settings: CellSettings
         self.first_cells: list[str] = []  # those of the entries that settled the settings
         self.landmarks: dict[str, int] = {}  # the slot of each file's first entry, by what it says
 
@@ -103,16 +105,21 @@ class LogReader:
                 "info, or with the scheduler's metrics in the log"
             )
         yield from self._counter.finish(self._last_line_s)
-        for cell in self._occasions:
-            self._check_spacing(cell)
-        if self._finder and (number := self._finder.dedicated):
-            log.warning(
-                "Left out %s numbered %d or more, as dedicated; if they contend, raise %s.",
-                *(counted(number, "detection"), self.settings.preambles, option("preambles")),
-            )
-        if isinstance(self._counter, TotalCounter) and (number := self._counter.repeats):
-            again = "that came within a period of another, perhaps of a cell with no pci"
-            log.warning("Left out %s %s.", counted(number, "report"), again)
+
+    def _tell_left_out(self) -> None:
+        """At first, and then whenever there are ten times as many: a live log has no end."""
+        assert self._finder
+        dedicated = (
+            f"numbered {self._settings.preambles} or more, as dedicated preambles; if they contend, "
+            f"raise {option('preambles')}"
+        )
+        repeated = "that came within a period of another, perhaps from a cell with no pci"
+        repeats = self._counter.repeats if isinstance(self._counter, TotalCounter) else 0
+        kinds = ("detection", self._finder.dedicated, dedicated), ("report", repeats, repeated)
+        for noun, number, reason in kinds:
+            if number > 10 * self._told[noun]:
+                self._told[noun] = number
+                log.warning("Left out %s %s.", counted(number, noun), reason)
 
     def _recognise(self, text: str) -> bool:
         options = self._options
@@ -141,10 +148,11 @@ class LogReader:
             if self._new_file:
                 self._new_file = False
                 self.landmarks[repr(entry[:4])] = round(self._counter.position)
-            if len(self._occasions[entry.cell]) < _SAMPLED_OCCASIONS:
-                _sample(self._occasions[entry.cell], entry)
-                if len(self._occasions[entry.cell]) == _SAMPLED_OCCASIONS:
-                    self._check_spacing(entry.cell)
+            sample = self._occasions[entry.cell]
+            grew = len(sample) < _SAMPLED_OCCASIONS and _sample(sample, entry)
+            if grew and len(sample) % FEWEST_OCCASIONS == 0:
+                self._check_spacing(sample)
+        self._tell_left_out()
 
     def _settle(self, last: bool) -> DetectionCounter | TotalCounter | None:
         assert self._format
@@ -178,7 +186,7 @@ class LogReader:
             ):  # 3.333 ms stands for a third of 10
                 period_ms = bin_slots * slot_ms
         limits = options.grants or math.nan, options.detectable or self._format.detectable
-        self.settings = cell = CellSettings(self._preambles(), slot_ms, bin_slots, *limits)
+        self._settings = cell = CellSettings(self._preambles(), slot_ms, bin_slots, *limits)
         self.first_cells = list(dict.fromkeys(entry.cell for entry in self._held))
         implied = f", in totals of {bin_slots} occasions" if period_ms else ""
         implied += f", with {cell.detectable:g} detectable" if cell.detectable > 0 else ""
@@ -205,8 +213,8 @@ class LogReader:
         shown = not self._format.has_totals
         return spacing_ms(occasions, self._format.jitter_ms, longest_ms) if shown else None
 
-    def _check_spacing(self, cell: str) -> None:
-        seen_ms, slot_ms = self._spacing_ms(self._occasions[cell]), self.settings.slot_ms
+    def _check_spacing(self, occasions: Sequence[float]) -> None:
+        seen_ms, slot_ms = self._spacing_ms(occasions), self._settings.slot_ms
         if seen_ms and not 0.8 < seen_ms / slot_ms < 1.25 and not self._spacing_told:
             self._spacing_told = True
             log.warning(
@@ -218,10 +226,12 @@ class LogReader:
             )
 
 
-def _sample(occasions: list[float], entry: Entry) -> None:
+def _sample(occasions: list[float], entry: Entry) -> bool:
+    """Adds the entry's time if it is a new occasion's."""
     time_ms = entry.clock_s * 1000 if math.isnan(entry.air_ms) else entry.air_ms
-    if occasions[-1:] != [time_ms]:
+    if new := occasions[-1:] != [time_ms]:
         occasions.append(time_ms)
+    return new
 
 
 def log_updates(path: Path, reader: LogReader) -> Iterator[Update]:
@@ -231,11 +241,11 @@ def log_updates(path: Path, reader: LogReader) -> Iterator[Update]:
     yield from reader.finish()
 
 
-def traces_of_updates(path: Path, reader: LogReader, updates: Iterable[Update]) -> list[Trace]:
-    """`updates` come from the reader, which knows its settings once the first has come."""
+def traces_of_updates(path: Path, updates: Iterable[Update]) -> list[Trace]:
     cells: dict[str, tuple[list[int], list[float], list[float]]] = defaultdict(lambda: ([], [], []))
     for update in updates:
-        if len(update.occupied) == reader.settings.update_values:
+        settings = update.settings
+        if len(update.occupied) == settings.update_values:
             starts, values, times = cells[update.cell]
             starts.append(update.start_slot)
             values += update.occupied
@@ -243,9 +253,9 @@ def traces_of_updates(path: Path, reader: LogReader, updates: Iterable[Update]) 
     return [
         Trace(
             f"{path}[{cell}]" if len(cells) > 1 else str(path),
-            reader.settings,
+            settings,
             np.array(starts),
-            np.array(values, np.uint8 if reader.settings.bin_slots == 1 else np.float32),
+            np.array(values, np.uint8 if settings.bin_slots == 1 else np.float32),
             times_s=None if math.isnan(times[0]) else np.array(times),
         )
         for cell, (starts, values, times) in cells.items()

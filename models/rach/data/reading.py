@@ -49,7 +49,7 @@ def read_traces(paths: Sequence[Path], options: FileOptions) -> list[Trace]:
         if isinstance(opened := open_file(path, options), list):
             rows += opened
         else:
-            traces += traces_of_updates(path, *opened)
+            traces += traces_of_updates(path, opened[1])
     traces += assemble_all(rows, options)
     if not traces:
         hint = f"check {option('bin_slots')} and {option('slot_ms')}"

@@ -102,10 +102,8 @@ class Trace:
         recorded = int(self.start_slots[update]) + into
         if self.times_s is None:
             return recorded, f"{recorded * self.settings.slot_ms / 1000:,.1f} s"
-        seconds = round(self.times_s[update] + into * self.settings.slot_ms / 1000, 1)
-        dated = seconds > _EARLIEST_DATE_S
-        time = datetime.fromtimestamp(seconds, ZoneInfo((dated and self.timezone) or "UTC"))
-        return recorded, time.strftime("%Y-%m-%d " * dated + "%H:%M:%S.%f")[:-5]
+        seconds = self.times_s[update] + into * self.settings.slot_ms / 1000
+        return recorded, clock_text(seconds, self.timezone)
 
     def conditions(self) -> NDArray[np.float64]:
         """What the predictor is told: [CONDITIONS], or one such row an update if levers are."""
@@ -125,6 +123,13 @@ class Trace:
             if (values := getattr(self, name)) is not None and (split_known or name != "collided")
         }
         return Trace.unbroken(self.name, replace(self.settings, bin_slots=bin_slots), **sums)
+
+
+def clock_text(seconds: float, timezone: str | None = None) -> str:
+    """To a tenth of a second, and with its date if it has one."""
+    dated = seconds > _EARLIEST_DATE_S
+    time = datetime.fromtimestamp(round(seconds, 1), ZoneInfo((dated and timezone) or "UTC"))
+    return time.strftime("%Y-%m-%d " * dated + "%H:%M:%S.%f")[:-5]
 
 
 def counted(number: int, noun: str) -> str:

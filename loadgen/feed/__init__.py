@@ -1,0 +1,1 @@
+"""Posts a base station's log to a service, whole or as it grows."""

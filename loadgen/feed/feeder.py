@@ -1,0 +1,133 @@
+"""Gives a log's cells their ids and their places in the service, and posts their updates."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Protocol
+
+from loadgen.feed.bookmarks import Bookmarks
+from loadgen.feed.link import Json, Link
+from models.errors import option
+from models.rach.data.counting import Update
+
+log = logging.getLogger(__name__)
+
+_UPDATES_A_REQUEST = 200
+_VALUES_A_REQUEST = 100_000
+
+
+class Origin(Protocol):
+    """What updates come from. Both are known by the time of the first."""
+
+    @property
+    def first_cells(self) -> Sequence[str]: ...
+
+    @property
+    def landmarks(self) -> Mapping[str, int]:
+        """Something that identifies each file, and its slot."""
+
+
+@dataclass
+class _Cell:
+    cell_id: str
+    bookmarks: Bookmarks
+    shift_slots: int = 0  # from the log's count to the service's
+    known_until: int = 0  # in the log's count: the service had the slots before it
+    reset: bool = False
+    saved_landmarks: int = 0
+
+
+class Feeder:
+    """A new cell keeps the log's own slot numbers. A cell that has part of this log gets the rest,
+    and any other cell gets the log after its last slot, so that nothing it has learned is lost."""
+
+    def __init__(
+        self,
+        link: Link,
+        cell_id: str,
+        fields: Json,
+        reset: bool,
+        on_answer: Callable[[Update, Json], None],
+    ) -> None:
+        """`fields` go into every update."""
+        self._link, self._cell_id, self._fields = link, cell_id, fields
+        self._reset, self._on_answer = reset, on_answer
+        self._cells: dict[str, _Cell] = {}
+
+    @property
+    def known_until(self) -> int:
+        return max((cell.known_until for cell in self._cells.values()), default=0)
+
+    def post(self, origin: Origin, updates: Iterable[Update]) -> None:
+        fresh = (update for update in updates if self._is_fresh(origin, update))
+        for first in fresh:
+            size = min(_UPDATES_A_REQUEST, _VALUES_A_REQUEST // first.settings.update_values)
+            batch = [first, *islice(fresh, size - 1)]
+            self._save_bookmarks(origin)  # first: the service may apply what it fails to answer
+            for index, answer in self._link.post([self._body(update) for update in batch]):
+                self._on_answer(batch[index], answer)
+
+    def _is_fresh(self, origin: Origin, update: Update) -> bool:
+        if update.cell not in self._cells:
+            self._cells[update.cell] = self._place(origin, update)
+        return update.end_slot > self._cells[update.cell].known_until
+
+    def _place(self, origin: Origin, first: Update) -> _Cell:
+        cell_id = self._name(origin, first.cell)
+        cell, next_slot = _Cell(cell_id, Bookmarks(cell_id)), self._link.next_slot(cell_id)
+        if next_slot is None or self._reset:
+            cell.reset, cell.bookmarks.slots = self._reset, {}
+            log.info("Feeding %s.", cell_id)
+        elif known := [key for key in origin.landmarks if key in cell.bookmarks.slots]:
+            cell.shift_slots = cell.bookmarks.slots[known[0]] - origin.landmarks[known[0]]
+            cell.known_until = next_slot - cell.shift_slots
+            again = f"{option('reset')} starts the cell afresh and feeds it all again"
+            log.info("%s has had this log up to slot %d; %s.", cell_id, next_slot, again)
+        else:
+            cell.shift_slots = next_slot - first.start_slot
+            log.info("Feeding %s, on from its slot %d.", cell_id, next_slot)
+        return cell
+
+    def _name(self, origin: Origin, cell: str) -> str:
+        """A log's only cell takes the id as it is given, and keeps it if others appear later."""
+        plain, suffixed = self._cell_id, f"{self._cell_id}-{cell}"
+        if any(each.cell_id == plain for each in self._cells.values()):
+            return suffixed
+        if not cell or (Bookmarks(plain).cell == cell and self._link.next_slot(plain) is not None):
+            return plain
+        alone = [*origin.first_cells] == [cell] and self._link.next_slot(suffixed) is None
+        return plain if alone else suffixed
+
+    def _save_bookmarks(self, origin: Origin) -> None:
+        for name, cell in self._cells.items():
+            if cell.saved_landmarks < len(origin.landmarks):
+                cell.saved_landmarks = len(origin.landmarks)
+                slots = {key: slot + cell.shift_slots for key, slot in origin.landmarks.items()}
+                cell.bookmarks.save(name, slots)
+
+    def _body(self, update: Update) -> Json:
+        cell, settings = self._cells[update.cell], update.settings
+        body = {
+            "cell_id": cell.cell_id,
+            "start_slot": update.start_slot + cell.shift_slots,
+            "preambles": settings.preambles,
+            "slot_ms": settings.slot_ms,
+            **self._fields,
+        }
+        if update.collided is None:
+            body["occupied"] = update.occupied
+        else:
+            pairs = zip(update.occupied, update.collided, strict=True)
+            body |= {
+                "succeeded": [seen - lost for seen, lost in pairs],
+                "collided": update.collided,
+            }
+        limits = {"grants": settings.grants, "detectable": settings.detectable}
+        body |= {name: value for name, value in limits.items() if not math.isnan(value)}
+        if settings.bin_slots > 1:
+            body["bin_slots"] = settings.bin_slots
+        if cell.reset:
+            body["reset"], cell.reset = True, False
+        return body

@@ -13,15 +13,17 @@ import numpy as np
 
 from models.devices import history
 from models.devices.activity import hourly_load, send_probability
-from models.devices.data.logs import read_log
+from models.devices.data.files import read_log
+from models.devices.data.log import Log
 from models.devices.evaluation import backtest, scoring
 from models.devices.evaluation.baselines import Baseline, recent_median
 from models.devices.evaluation.examples import Examples
 from models.devices.predictor import Predictor
 from models.devices.simulation.fleets import FLEETS
-from models.devices.simulation.simulator import Log, simulate
+from models.devices.simulation.simulator import simulate
 from models.folders.folder import ModelFolder
-from models.reports.results import ResultTable, show
+from models.reports.results import ResultTable
+from slotcast.tables import show
 
 HOURS = 12
 MOMENTS = 40
@@ -67,7 +69,7 @@ def ahead(predictor: Predictor, fleet: str, within_s: float) -> dict:
     errors, overdue, briers = [], [], []
     for now in np.linspace(start, end, MOMENTS):
         held = [u[u["time"] <= now][-history.CAPACITY :].tobytes() for u in logs]
-        outlooks = predictor.outlooks(held, [0] * len(held))
+        outlooks = predictor.outlooks(list(map(history.History, held)))
         late = outlooks["overdue_at"] < now
         edges = now + 3600 * np.arange(HOURS + 1)
         true = np.histogram(np.concatenate(sent), edges)[0]

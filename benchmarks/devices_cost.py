@@ -21,7 +21,8 @@ from harness.processes import Redis, Service
 from loadgen.devices import bodies
 from loadgen.devices.workload import WEBHOOKS
 from models.devices.history import CAPACITY, Uplink
-from models.reports.results import ResultTable, show
+from models.reports.results import ResultTable
+from slotcast.tables import show
 
 PERIOD_S = 600
 START_S = 1_700_000_000

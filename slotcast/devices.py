@@ -1,5 +1,7 @@
-"""`slotcast devices simulate|train|backtest`."""
+"""`slotcast devices simulate|train|backtest|import`."""
 
+import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -26,12 +28,13 @@ from slotcast.options import (
 )
 
 if TYPE_CHECKING:
-    from models.devices.simulation.simulator import Log
+    from models.devices.data.log import Log
 
 app = App(name="devices")
 
 _LOG = (
-    "CSV or Parquet of device_id and time, with fcnt, sf, rssi_dbm, snr_db, payload_bytes if known."
+    "A table of device_id and time, with fcnt, sf, rssi_dbm, snr_db, payload_bytes if known; "
+    "ChirpStack's or The Things Stack's JSON; or a folder of these."
 )
 _RIVALS_DEVICES = 3000
 _BASELINES_DEVICES = 150
@@ -53,13 +56,20 @@ class Simulation:
         return simulate(self.fleet, self.devices, self.frames, seed)
 
 
-def _read(file: Path | None, column: Columns) -> "Log | None":
-    from models.devices.data.logs import read_log
+@shared
+@dataclass(frozen=True)
+class Tables:
+    """How to read a log that is a table."""
 
-    if file is None:
-        refuse("describes a log, not a simulation", "column")
-        return None
-    return read_log(file, renamed(column))
+    column: Columns = ()
+    timezone: Annotated[
+        str | None, about("Of times that name none, such as Europe/Paris.", metavar="ZONE")
+    ] = None
+
+    def read(self, *paths: Path) -> "Log":
+        from models.devices.data.files import read_log
+
+        return read_log(*paths, mapping=renamed(self.column), timezone=self.timezone)
 
 
 @app.command
@@ -71,22 +81,21 @@ def simulate(
     seed: Seed = 0,
 ) -> None:
     """Write a simulated fleet's uplinks to a log."""
-    from models.devices.data.logs import write_log
+    from models.devices.data.uplink_tables import write_log
     from models.devices.simulation import simulator
 
     log = simulation.run(seed)
     if drift:
         log = simulator.drifted(log, drift, seed)
     write_log(log, out)
-    uplinks = sum(map(len, log.devices.values()))
-    print(f"Wrote {uplinks} uplinks of {simulation.devices} devices to {out}")
+    print(f"Wrote {log.uplink_count} uplinks of {simulation.devices} devices to {out}")
 
 
 @app.command
 def train(
     *,
     file: Annotated[Path | None, about(_LOG, name="--from", metavar="LOG")] = None,
-    column: Columns = (),
+    tables: Tables = Tables(),
     out: TrainOut = TRAINED,
     methods: Annotated[
         tuple[str, ...], one_of(LEARNERS, "To try.", metavar="NAME", consume_multiple=True)
@@ -96,26 +105,26 @@ def train(
     seed: Seed = 0,
 ) -> None:
     """Fit profiles and predictors to a log or to simulated devices, and keep the best."""
-    log = _read(file, column)
+    if not file:
+        refuse("describes a log, not a simulation", Tables)
+    log = tables.read(file) if file else None
     from models.devices.training import fitting
     from slotcast.tables import show
 
     if not (log or methods):
         raise InputError("name one or more --methods, or a log to tune the shipped model --from")
     out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
-    folder, clusters, tables = fitting.train(log, fitting.Plan(methods, steps, devices, seed), "")
-    show(tables)
+    folder, clusters, scores = fitting.train(log, fitting.Plan(methods, steps, devices, seed))
+    show(scores)
     saved = save_model(folder, out, steps=steps, devices=devices, seed=seed)
-    print(f"Wrote {saved}; serve it with --model-dir {out}")
-    clusters.plot(out / "devices-profiles.png")
+    clusters.plot(plot := out / "devices-profiles.png")
+    print(f"Wrote {plot} and {saved}; serve it with --model-dir {out}")
 
 
 @app.command
 def backtest(
-    file: Annotated[Path | None, about(f"{_LOG} Without one, devices are simulated.")] = None,
-    /,
-    *,
-    column: Columns = (),
+    *paths: Annotated[Path, about(f"{_LOG} Without one, devices are simulated.")],
+    tables: Tables = Tables(),
     methods: Annotated[
         tuple[str, ...],
         one_of(
@@ -128,25 +137,32 @@ def backtest(
     ] = (),
     steps: Steps = 1000,
     study: Annotated[Literal["baselines", "drift"], about("What to measure.")] = "baselines",
+    missed_frames: Annotated[int, between(1, 100, "The fewest that raise an alarm.")] = 2,
     simulation: Simulation = Simulation(),
     model_dir: ModelDir = None,
     seed: Seed = 0,
     plots: Plots = None,
     json: Json = False,
 ) -> None:
-    """Score the served predictor beside its baselines, and beside the other methods if asked."""
-    if file:
+    """Score the served forecasts and alarms beside plain rules, and other methods if asked."""
+    if paths:
         refuse("describes a simulation, not a log", Simulation)
+    else:
+        refuse("describes a log, not a simulation", Tables)
+    if study == "drift":
+        refuse("is for alarms, which this study does not score", "missed_frames")
     if not methods:
         refuse("needs --methods", "steps")
 
-    from models.devices.evaluation import backtest
+    from models.devices.evaluation import alarm_scoring, backtest
     from models.devices.evaluation.examples import Examples
+    from models.devices.predictor import Predictor
     from models.folders.folder import ModelFolder
     from slotcast.tables import show
 
-    entrants = [backtest.served(ModelFolder.find("devices", model_dir))]
-    log = _read(file, column) or simulation.run(seed)
+    folder = ModelFolder.find("devices", model_dir)
+    entrants = [backtest.served(folder)]
+    log = tables.read(*paths) if paths else simulation.run(seed)
     examples = Examples.of(log)
     devices = _RIVALS_DEVICES if methods else _BASELINES_DEVICES
     training = Examples.of(backtest.training_log(devices, seed))
@@ -157,7 +173,38 @@ def backtest(
         entrants.append(backtest.Entrant(method, fitted.load(), fitted.training_cpu_s))
     entrants += backtest.baselines(training)
     if study == "drift":
-        tables = backtest.under_drift(entrants, log, seed, plots)
+        scores = backtest.under_drift(entrants, log, seed, plots)
     else:
-        tables = backtest.compare(entrants, examples, plots)
-    show(tables, json)
+        scores = backtest.compare(entrants, examples, plots)
+        scores += alarm_scoring.score(log, Predictor(folder, missed_frames))
+    show(scores, json)
+    if plots:
+        print(f"Wrote the plots to {plots}", file=sys.stderr)
+
+
+@app.command(name="import")
+def import_history(
+    paths: Annotated[list[Path], about(_LOG)],
+    /,
+    *,
+    url: Annotated[str, about("Of the service.", metavar="URL")] = "http://127.0.0.1:8000",
+    tables: Tables = Tables(),
+) -> int:
+    """Load devices' history into a service. It can be repeated safely.
+
+    The key is read from SLOTCAST_API_KEY.
+    """
+    from loadgen.client import Target
+    from loadgen.devices import importing
+
+    target = Target(url, os.environ.get("SLOTCAST_API_KEY"), connections=1)  # keeps the order
+    log = tables.read(*paths)
+    imported = importing.send(log, target)
+    taken = [uplinks for name, uplinks in log.devices.items() if name not in imported.refused]
+    print(f"Imported {sum(map(len, taken)):,} uplinks of {len(taken):,} devices.")
+    if imported.refused:
+        name, why = next(iter(imported.refused.items()))
+        print(f"Refused {len(imported.refused):,} devices, first {name!r}: {why}", file=sys.stderr)
+    if not imported.durable:
+        print("The service's store did not confirm them all; import again.", file=sys.stderr)
+    return 1 if imported.refused or not imported.durable else 0

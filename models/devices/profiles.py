@@ -11,6 +11,7 @@ RADIO = ("sf", "snr_db", "rssi_dbm", "payload_bytes")
 TRAITS = (*RADIO, "loss_rate", "gap_s")
 LOSS, GAP = TRAITS.index("loss_rate"), TRAITS.index("gap_s")
 HIGH_LOSS = 0.2
+_OUTAGE_STEPS = 6  # times the counter's usual step
 
 
 def mean_of_known(values: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -20,12 +21,21 @@ def mean_of_known(values: NDArray[np.floating]) -> NDArray[np.float64]:
     return np.asarray(np.where(known, values, 0).sum(axis=-1) / np.where(count, count, np.nan))
 
 
+def outages(steps: Steps) -> NDArray[np.bool_]:
+    """The runs of lost frames that are too long to be the link's usual loss."""
+    if not (steps.frames > _OUTAGE_STEPS).any():
+        return np.zeros_like(steps.counted)
+    usual = mean_of_known(np.where(steps.counted, np.minimum(steps.frames, _OUTAGE_STEPS), np.nan))
+    return np.asarray(steps.frames > _OUTAGE_STEPS * usual[:, None])
+
+
 def traits_of(uplinks: Uplinks, steps: Steps) -> NDArray[np.float64]:
     """[devices, TRAITS]: means over the uplinks, NaN where a trait was never reported."""
     traits = np.empty((len(uplinks), len(TRAITS)))
     traits[:, :LOSS] = mean_of_known(np.array([uplinks[name] for name in RADIO], np.float32)).T
-    counted, sent = (steps.frames * steps.counted).sum(axis=1), steps.frames.sum(axis=1)
-    traits[:, LOSS] = 1 - steps.counted.sum(axis=1) / np.where(counted, counted, np.nan)
+    counted = steps.counted & ~outages(steps)
+    traits[:, LOSS] = 1 - 1 / mean_of_known(np.where(counted, steps.frames, np.nan))
+    sent = steps.frames.sum(axis=1)
     seconds = np.where(steps.frames, steps.seconds, 0).sum(axis=1)
     traits[:, GAP] = seconds / np.where(sent, sent, np.nan)
     return traits

@@ -9,14 +9,22 @@ from numpy.typing import NDArray
 from models.devices.activity import send_probability
 from models.devices.forecast import EARLIEST, LATEST
 from models.devices.predictor import Outlooks, Predictor
+from service.devices.record import Device
 
 
 def _moment(seconds: float) -> datetime | None:
     return datetime.fromtimestamp(seconds, UTC) if seconds == seconds else None
 
 
+def statuses(outlooks: Outlooks, now: float) -> NDArray[np.str_]:
+    known = np.where(outlooks["profile"] >= 0, "active", "warming")
+    by_silence = np.where(outlooks["overdue_at"] < now, "overdue", known)
+    return np.where(outlooks["joining"], "joining", by_silence)
+
+
 def describe(
     device_ids: list[str],
+    devices: list[Device],
     outlooks: Outlooks,
     predictor: Predictor,
     now: float,
@@ -27,8 +35,9 @@ def describe(
     next_times = (outlooks["last_at"][:, None] + gaps_s).round(3).tolist()
     rows = outlooks[["last_at", "overdue_at", "airtime_s", "sf", "profile"]].tolist()
     answers = []
-    for device_id, row, times, traits in zip(
-        device_ids, rows, next_times, outlooks["traits"].tolist(), strict=True
+    columns = rows, next_times, outlooks["traits"].tolist(), statuses(outlooks, now).tolist()
+    for device_id, device, row, times, traits, status in zip(
+        device_ids, devices, *columns, strict=True
     ):
         last_at, overdue_at, airtime_s, sf, profile = row
         _, snr_db, rssi_dbm, payload_bytes, loss_rate, gap_s = traits
@@ -36,12 +45,16 @@ def describe(
         answers.append(
             {
                 "device_id": device_id,
+                "name": device.name or None,
+                "application": device.application or None,
+                "status": status,
                 "profile": predictor.profiles.described[profile] if profile >= 0 else None,
                 "loss_rate": round(loss_rate, 4),
                 "overdue": overdue_at < now,
                 "overdue_at": _moment(round(overdue_at, 3)),
                 "next_uplink": next_uplink if next_uplink["time"] else None,
                 "last_uplink_at": _moment(last_at),
+                "last_join_at": _moment(device.joined_at) if device.joined_at else None,
                 "mean_gap_s": round(gap_s, 3),
                 "sf": sf or None,
                 "airtime_s": round(airtime_s, 6),
@@ -74,3 +87,21 @@ def describe_load(load: NDArray[np.float64], now: float) -> dict[str, Any]:
         for hour in range(load.shape[2])
     ]
     return {**_traffic(load), "hours": hours}
+
+
+class Census:
+    """Counts devices as a scan visits them."""
+
+    def __init__(self, predictor: Predictor, now: float) -> None:
+        self._now = now
+        self.by_profile = np.zeros(len(predictor.profiles.described), np.int64)
+        self.by_status = {"active": 0, "overdue": 0, "warming": 0}
+
+    def count(self, outlooks: Outlooks) -> Outlooks:
+        """Returns the active ones."""
+        known, overdue = outlooks["profile"] >= 0, outlooks["overdue_at"] < self._now
+        self.by_profile += np.bincount(outlooks["profile"][known], minlength=len(self.by_profile))
+        self.by_status["active"] += int((known & ~overdue).sum())
+        self.by_status["overdue"] += int(overdue.sum())
+        self.by_status["warming"] += int((~known & ~overdue).sum())
+        return outlooks[known & ~overdue]

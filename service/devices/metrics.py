@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -10,20 +10,22 @@ from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from models.devices.forecast import EARLIEST, LATEST, TOLERANCE
-from models.devices.predictor import OUTLOOK, Predictor
-from service.devices.fleet import Census, Fleet
+from models.devices.predictor import OUTLOOK
+from service.devices.answers import Census
 from service.errors import ApiError
 from service.metrics import AtScrape, labelled
 
-SOURCES = ("chirpstack", "tts", "uplinks")
-RESULTS = ("accepted", "duplicate", "join", "ignored", "refused")
+SOURCES = ("chirpstack", "tts", "uplinks", "mqtt")
+RESULTS = ("accepted", "duplicate", "join", "ignored", "refused", "invalid")
 _REST_PER_CENSUS = 100  # times its length, so that counting takes a hundredth of the replica
 _SCORED_AT_ONCE = 256
 
 
 class DeviceMetrics:
-    def __init__(self, fleet: Fleet, predictor: Predictor, registry: CollectorRegistry) -> None:
-        self._fleet, self._predictor = fleet, predictor
+    def __init__(
+        self, take_census: Callable[[], Awaitable[Census]], registry: CollectorRegistry
+    ) -> None:
+        self._take_census = take_census
         self.events = {source: dict.fromkeys(RESULTS, 0) for source in SOURCES}
         self.not_durable = 0
         self._outcomes: list[tuple[bytes, float]] = []
@@ -50,10 +52,8 @@ class DeviceMetrics:
     async def _count(self) -> None:
         """From the store, not the cache: a device that fell silent before a restart counts."""
         began = time.monotonic()
-        census = Census(self._predictor, time.time())
         with suppress(ApiError):
-            await self._fleet.scan(census.count)
-            self._census = census
+            self._census = await self._take_census()
         self._next_census = began + _REST_PER_CENSUS * min(time.monotonic() - began, 6)
 
     def _collect(self) -> Iterator[Metric]:
@@ -62,7 +62,7 @@ class DeviceMetrics:
             for source, counts in self.events.items()
             for result, count in counts.items()
         )
-        text = "Uplinks and other valid events."
+        text = "Uplinks and other events."
         yield labelled(CounterMetricFamily, "devices_events", text, ["source", "result"], events)
         self._score_waiting()
         for name, text, value in (

@@ -1,38 +1,27 @@
-"""The device routes' bodies, apart from the webhooks'."""
+"""The device routes' bodies."""
 
-import math
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, RootModel, SkipValidation
 
-from models.devices import airtime
-from models.devices.history import RANGES, Uplink
+from models.devices.messages.chirpstack import ChirpStackEvent
+from models.devices.messages.plain import PlainJoin, PlainUplink
+from models.devices.messages.things_stack import TtsMessage
 from service.errors import ErrorDetail
-from service.http.fields import StreamId, StrictBody, Time
+from service.http.fields import StreamId, StrictBody
 
 MAX_BULK_UPLINKS = 2000
 
-
-def in_range(name: str, default: Any = None, **more: Any) -> Any:
-    low, high = RANGES[name]
-    return Field(default, ge=low, le=high, **more)
+Status = Literal["active", "warming", "overdue", "joining"]
 
 
-class ReportedUplink(StrictBody):
+class ReportedUplink(PlainUplink, StrictBody):
     device_id: StreamId
-    time: Time | None = Field(None, description="Of reception; now if left out.")
-    fcnt: int | None = in_range("fcnt", description="Frame counter; it reveals lost frames.")
-    sf: int | None = in_range("sf", description="Spreading factor, at 125 kHz.")
-    rssi_dbm: float | None = in_range("rssi_dbm")
-    snr_db: float | None = in_range("snr_db")
-    payload_bytes: int | None = in_range("payload_bytes", description="Of the application.")
 
-    def uplink(self, now: float) -> Uplink:
-        given = self.fcnt, self.sf, self.rssi_dbm, self.snr_db, self.payload_bytes
-        fcnt, sf, rssi_dbm, snr_db, size = [math.nan if each is None else each for each in given]
-        time = now if self.time is None else self.time
-        return Uplink(time, fcnt, sf, rssi_dbm, snr_db, size, airtime.usual_s(size, sf))
+
+class ReportedJoin(PlainJoin, StrictBody):
+    device_id: StreamId
 
 
 _EXAMPLE: dict[str, Any] = {
@@ -43,16 +32,56 @@ _EXAMPLE: dict[str, Any] = {
             "fcnt": n,
             "sf": 9,
             "payload_bytes": 10,
+            "bandwidth_khz": 125,
+            "airtime_s": 0.205824,
+            "name": "Boiler room",
+            "application": "water",
         }
         for n in range(4)
-    ]
+    ],
+    "joins": [{"device_id": "meter-1", "time": "2024-03-15T09:59:00Z"}],
+    "backfill": True,
 }
+_CHIRPSTACK_EXAMPLE: dict[str, Any] = {
+    "time": "2024-03-15T10:00:00.123456789+00:00",
+    "deviceInfo": {"devEui": "0102030405060708", "deviceName": "meter", "applicationName": "water"},
+    "fCnt": 7,
+    "data": "AQIDBAUGBwgJCg==",
+    "rxInfo": [{"nsTime": "2024-03-15T10:00:00.2+00:00", "rssi": -97, "snr": 6.5}],
+    "txInfo": {"modulation": {"lora": {"bandwidth": 125000, "spreadingFactor": 9}}},
+}
+_TTS_EXAMPLE: dict[str, Any] = {
+    "end_device_ids": {"dev_eui": "0102030405060708"},
+    "received_at": "2024-03-15T10:10:00.123456789Z",
+    "uplink_message": {
+        "f_cnt": 8,
+        "frm_payload": "AQIDBAUGBwgJCg==",
+        "rx_metadata": [{"rssi": -97, "snr": 6.5}],
+        "settings": {"data_rate": {"lora": {"bandwidth": 125000, "spreading_factor": 9}}},
+    },
+}
+
+
+class ChirpStackBody(RootModel[SkipValidation[ChirpStackEvent]]):
+    """Checked only if it is an uplink or a join."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_CHIRPSTACK_EXAMPLE]})
+
+
+class TtsBody(RootModel[SkipValidation[TtsMessage]]):
+    """It may be wrapped in `result`. A simulated message is not checked."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_TTS_EXAMPLE]})
 
 
 class UplinkBulk(StrictBody):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     uplinks: list[ReportedUplink] = Field(max_length=MAX_BULK_UPLINKS, fail_fast=True)
+    joins: list[ReportedJoin] = Field([], max_length=MAX_BULK_UPLINKS, fail_fast=True)
+    backfill: bool = Field(
+        False, description="This is history: log no event for a device that is overdue already."
+    )
 
 
 class Refusal(BaseModel):
@@ -83,12 +112,16 @@ class NextUplink(BaseModel):
 
 class DeviceAnswer(BaseModel):
     device_id: str
+    name: str | None
+    application: str | None
+    status: Status = Field(description="`joining` joins and sends nothing, and may be overdue too.")
     profile: Profile | None
-    loss_rate: float | None = Field(description="Null without frame counters.")
+    loss_rate: float | None = Field(description="Outages aside. Null without frame counters.")
     overdue: bool
     overdue_at: datetime | None
     next_uplink: NextUplink | None = Field(description="Null before three uplinks.")
     last_uplink_at: datetime | None
+    last_join_at: datetime | None
     mean_gap_s: float | None = Field(description="Between frames sent.")
     sf: int | None = Field(description="Of the last uplink.")
     airtime_s: float | None = Field(description="Of an uplink at that spreading factor.")

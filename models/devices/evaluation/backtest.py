@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from models.devices.data.log import Log
 from models.devices.evaluation import scoring
 from models.devices.evaluation.baselines import RULES, Baseline
 from models.devices.evaluation.examples import Examples
 from models.devices.forecast import Method
 from models.devices.gap_models import load_method
-from models.devices.simulation.simulator import Log, drifted, simulate
+from models.devices.simulation.simulator import drifted, simulate
 from models.folders.folder import ModelFolder
 from models.reports.results import ResultTable
 

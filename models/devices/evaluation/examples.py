@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.devices import history
+from models.devices.data.log import Log
 from models.devices.gaps import SHORTEST_GAP_S, Gaps, enough, steps_of
-from models.devices.simulation.simulator import Log
 from models.errors import InputError
 
 _AT_ONCE = 4096
@@ -27,7 +27,7 @@ class Examples:
         """One for every frame that the service would predict from, except before a reset."""
         parts = []
         for device, (name, heard) in enumerate(log.devices.items()):
-            uplinks = history.without_copies(heard)
+            uplinks = history.as_believed(heard)
             fresh, seconds, frames, _ = (row[0] for row in steps_of(uplinks[None]))
             places = np.flatnonzero(fresh)
             answers = places[frames[places] > 0]

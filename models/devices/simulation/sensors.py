@@ -128,11 +128,19 @@ _HABITS: dict[Callable[[Generator, int], Seconds], float] = {
 }
 
 
-def any_sensor(rng: Generator, count: int) -> Seconds:
-    """One of the habits above, with a period from 5 s to 3 days."""
+def any_sensor(rng: Generator, count: int, periods_s: tuple[int, int] = (5, 3 * 86400)) -> Seconds:
+    """One of the habits above, with a period in that range."""
     habit = list(_HABITS)[rng.choice(len(_HABITS), p=list(_HABITS.values()))]
     gaps = habit(rng, count)
     noise = rng.standard_t(rng.choice([1.5, 3, 30]), count) * log_uniform(rng, 1e-7, 1e-2)
     odd = (rng.random(count) < log_uniform(rng, 3e-4, 0.03)) * rng.normal(0, 2, count)
-    period_s = log_uniform(rng, 5, 3 * 86400)
+    period_s = log_uniform(rng, *periods_s)
     return np.asarray(gaps * np.exp(noise.clip(-0.5, 0.5) + odd) * period_s)
+
+
+def deployed(rng: Generator, count: int) -> Seconds:
+    """The times of `count` + 1 frames. Half of such devices are plain timers."""
+    gaps_s = any_sensor(rng, count, (120, 3600))
+    if rng.random() < 0.5:
+        gaps_s = rng.choice([300, 600, 900, 1800, 3600]) + rng.normal(0, 0.5, count)
+    return np.append(0, gaps_s.cumsum())

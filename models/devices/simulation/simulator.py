@@ -1,12 +1,11 @@
 """Simulated fleets as a network server would log them: with radio values, losses and resets."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from models.devices import airtime
+from models.devices.data.log import Log
 from models.devices.history import UPLINK, Uplinks
 from models.devices.simulation import senders, sensors
 from models.devices.simulation.senders import Seconds, log_uniform
@@ -15,18 +14,6 @@ _START_S = 1_704_067_200  # 2024-01-01
 _NOISE_FLOOR_DBM = -117
 _HIGH_ERROR_SHARE = 0.07  # 20 of the paper's 290 meters
 _DRIFT_EVERY_UPLINKS = 20
-
-
-@dataclass
-class Log:
-    """Each device's uplinks in order of time."""
-
-    devices: dict[str, Uplinks]
-    # Of simulated water meters: by frame counter, whether the gap before that frame is regular.
-    regular: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
-
-    def only(self, device_ids: list[str]) -> "Log":
-        return Log({name: self.devices[name] for name in device_ids}, self.regular)
 
 
 def _transmit(rng: Generator, times_s: Seconds, loss: float) -> Uplinks:
@@ -64,6 +51,28 @@ def _receive(rng: Generator, times_s: Seconds, lossy_share: float) -> Uplinks:
     return uplinks[heard]
 
 
+def _fading(rng: Generator, count: int) -> NDArray[np.bool_]:
+    """Which frames get through a link that fades for hours, drops out briefly, and has outages."""
+    memory = round(log_uniform(rng, 5, 500))
+    kernel = np.exp(-np.arange(4 * memory) / memory) * np.sqrt(2 / memory)
+    fade = np.convolve(rng.normal(size=count + len(kernel) - 1), kernel, "valid")
+    odds = log_uniform(rng, 0.003, 0.6) * np.exp(rng.uniform(0, 2) * fade)
+    heard = rng.random(count) >= odds / (1 + odds)
+    for rate, lengths in (
+        (log_uniform(rng, 3e-4, 0.02), rng.geometric(rng.uniform(0.3, 0.8), count)),
+        (log_uniform(rng, 5e-4, 0.005), rng.lognormal(3.5, 1.3, count).astype(int)),
+    ):
+        for place in np.flatnonzero(rng.random(count) < rate):
+            heard[place : place + lengths[place]] = False
+    heard[0] = True
+    return np.asarray(heard)
+
+
+def _in_the_field(rng: Generator, frames: int) -> Uplinks:
+    heard = _fading(rng, frames + 1)
+    return _transmit(rng, sensors.deployed(rng, frames), 1 - heard.mean())[heard]
+
+
 def _mishandle(rng: Generator, uplinks: Uplinks) -> Uplinks:
     """What real logs add: outages, resets, late repeats, coarse clocks, or no counter at all."""
     if rng.random() < 0.25:
@@ -93,6 +102,9 @@ def simulate(fleet: str, devices: int, frames: int, seed: int) -> Log:
     woken = senders.spatial_events(rng, devices, frames) if fleet == "events" else []
     for index in range(devices):
         name, kind = f"{fleet}-{index}", fleet
+        if fleet == "field":
+            log.devices[name] = _mishandle(rng, _in_the_field(rng, frames))
+            continue
         if fleet == "mixed":
             kind = rng.choice(
                 ["sensors", "water-meters", "quasi-periodic", "events"], p=[0.7, 0.22, 0.04, 0.04]

@@ -10,6 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import davies_bouldin_score, silhouette_score
 
 from models.devices import history
+from models.devices.data.log import Log
 from models.devices.gaps import enough, steps_of
 from models.devices.profiles import (
     HIGH_LOSS,
@@ -19,7 +20,6 @@ from models.devices.profiles import (
     mean_of_known,
     traits_of,
 )
-from models.devices.simulation.simulator import Log
 from models.folders.folder import pack_arrays
 from models.reports import plots
 from models.reports.results import ResultTable
@@ -36,7 +36,7 @@ def fleet_traits(log: Log) -> dict[str, NDArray[np.float64]]:
     """Over each device's whole log, for those with enough uplinks."""
     traits = {}
     for name, heard in log.devices.items():
-        uplinks = history.without_copies(heard)[None]
+        uplinks = history.as_believed(heard)[None]
         if enough(steps := steps_of(uplinks))[0]:
             traits[name] = traits_of(uplinks, steps)[0]
     return traits

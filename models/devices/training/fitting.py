@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from models.devices.data.log import Log
 from models.devices.evaluation import backtest
 from models.devices.evaluation.backtest import Entrant
 from models.devices.evaluation.examples import Examples
 from models.devices.profiles import HIGH_LOSS, LOSS
-from models.devices.simulation.simulator import Log
 from models.devices.training import learners
 from models.devices.training.clustering import Clusters, fleet_traits
 from models.errors import InputError
@@ -44,9 +44,7 @@ def _split(examples: Examples, high_error: list[bool], seed: int) -> tuple[Examp
     return examples[learning], examples[~learning]
 
 
-def train(
-    log: Log | None, plan: Plan, command: str
-) -> tuple[ModelFolder, Clusters, list[ResultTable]]:
+def train(log: Log | None, plan: Plan) -> tuple[ModelFolder, Clusters, list[ResultTable]]:
     """On simulated devices, or on a user's log. There the shipped network competes too, as it is
     and tuned, and as many simulated examples are mixed in, so that rare habits are not forgotten.
     """
@@ -81,6 +79,6 @@ def train(
         tables.append(ResultTable("high_error", "On high-error devices alone", timing.rows))
     tables.append(ResultTable("kept", "Kept, for the least quantile loss", [{"method": best}]))
     tables = clusters.tables() + tables
-    folder = fits[best].folder(command, plan.seed, clusters.pack())
+    folder = fits[best].folder(plan.seed, clusters.pack())
     folder.card.scores = results.as_data(tables)
     return folder, clusters, tables

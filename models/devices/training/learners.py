@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from sklearn.tree import DecisionTreeRegressor
-from tqdm import tqdm
 
 from models.devices.evaluation.examples import Examples
 from models.devices.forecast import LEVELS, Method
@@ -14,6 +13,7 @@ from models.devices.gap_models import TREE_WINDOW, load_method
 from models.devices.training.network import Network, loss
 from models.folders.export import load_weights, pack_weights, sklearn_to_onnx, to_onnx
 from models.folders.folder import ModelFolder, pack_arrays
+from models.training import muon, optimise
 
 _BATCH = 256
 _LEARNING_RATE = 6e-3
@@ -28,7 +28,7 @@ class Fitted:
     files: dict[str, bytes]
     training_cpu_s: float
 
-    def folder(self, command: str = "", seed: int = 0, profiles: bytes = b"") -> ModelFolder:
+    def folder(self, seed: int = 0, profiles: bytes = b"") -> ModelFolder:
         served = (content for name, content in self.files.items() if name != "weights.npz")
         settings = {
             "method": self.method,
@@ -36,7 +36,7 @@ class Fitted:
             "training_cpu_s": round(self.training_cpu_s, 1),
         }
         return ModelFolder.new(
-            "devices", self.files | {"profiles.npz": profiles}, command, seed, settings
+            "devices", self.files | {"profiles.npz": profiles}, seed=seed, settings=settings
         )
 
     def load(self) -> Method:
@@ -76,32 +76,27 @@ def _fit_network(
     method: str, examples: Examples, steps: int, seed: int, start: ModelFolder | None
 ) -> dict[str, bytes]:
     torch.manual_seed(seed)
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     network = Network(method)
     if start:
         load_weights(network, start)
-    rate = _TUNING_RATE if start else _LEARNING_RATE
-    matrices = [p for p in network.parameters() if p.ndim == 2]
-    optimisers: tuple[torch.optim.Optimizer, ...] = (
-        torch.optim.Muon(matrices, rate, 0.01, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.Adam([p for p in network.parameters() if p.ndim != 2], rate),
-    )
     gaps = examples.gaps
     arrays = gaps.log_ratio, gaps.kind, gaps.quartiles, examples.target.astype(np.float32)
     tensors = [torch.from_numpy(array) for array in arrays]
-    for step in tqdm(range(steps), f"training {method}", unit="step", mininterval=2):
+
+    def next_loss() -> torch.Tensor:
         rows = torch.randint(len(examples), (_BATCH,))
         *inputs, target = (tensor[rows].float() for tensor in tensors)
-        network.zero_grad()
-        torch.autograd.backward(loss(*network.kernels(*inputs), target))
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min(
-                (step + 1) / _WARM_UP_STEPS, 1 - step / steps
-            )
-            optimiser.step()
-    torch.set_flush_denormal(False)
+        return loss(*network.kernels(*inputs), target)
+
+    optimisers = muon(network, _TUNING_RATE if start else _LEARNING_RATE, weight_decay=0.01)
+    optimise(
+        network,
+        next_loss,
+        optimisers,
+        steps,
+        warm_up_steps=_WARM_UP_STEPS,
+        description=f"training {method}",
+    )
     names = "x", "kind", "quartiles"
     samples = {name: (t[:2].float(), ["devices"]) for name, t in zip(names, tensors, strict=False)}
     return {

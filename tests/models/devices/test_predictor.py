@@ -10,7 +10,7 @@ from models.devices.activity import hourly_load, send_probability
 from models.devices.evaluation import backtest, scoring
 from models.devices.evaluation.examples import Examples
 from models.devices.forecast import EARLIEST, LATEST, LEVELS, Forecast, of_mixture
-from models.devices.history import Uplink
+from models.devices.history import History, Uplink
 from models.devices.predictor import Predictor
 from models.devices.simulation.simulator import drifted, simulate
 from models.folders.folder import ModelFolder
@@ -22,10 +22,10 @@ SERVED = backtest.served(FOLDER)
 
 def outlook(times, counters=None, **radio):
     counters = range(len(times)) if counters is None else counters
-    held, _ = history.add(
-        b"", [Uplink(t, n, **radio) for t, n in zip(times, counters, strict=True)]
+    held, _ = History().extended(
+        [Uplink(t, n, **radio) for t, n in zip(times, counters, strict=True)]
     )
-    return PREDICTOR.outlooks([held], [0])
+    return PREDICTOR.outlooks([held])
 
 
 def test_mixture_quantiles_agree_with_the_logistic_distribution():
@@ -43,7 +43,7 @@ def test_any_period_is_predicted(period_s):
     [row] = outlook(1e9 + times)
     assert row["next_s"] == pytest.approx(period_s, rel=0.005)
     assert np.ptp(row["quantiles_s"][[EARLIEST, LATEST]]) < 0.02 * period_s
-    assert 1 < (row["overdue_at"] - row["last_at"]) / period_s < 2.5
+    assert 2 < (row["overdue_at"] - row["last_at"]) / period_s < 2.5
 
 
 @given(
@@ -56,11 +56,11 @@ def test_any_period_is_predicted(period_s):
     )
 )
 def test_any_history_gives_an_ordered_forecast_or_none_whatever_its_batch(frames):
-    held, _ = history.add(b"", [Uplink(*frame) for frame in frames])
-    other, _ = history.add(b"", [Uplink(60.0 * n, n) for n in range(48)])
+    held, _ = History().extended([Uplink(*frame) for frame in frames])
+    other, _ = History().extended([Uplink(60.0 * n, n) for n in range(48)])
     [alone], (_, row, _) = (
-        PREDICTOR.outlooks([held], [0]),
-        PREDICTOR.outlooks([other, held, b""], [0] * 3),
+        PREDICTOR.outlooks([held]),
+        PREDICTOR.outlooks([other, held, History()]),
     )
     np.testing.assert_allclose(row["quantiles_s"], alone["quantiles_s"], rtol=1e-3)
     assert np.isnan(row["next_s"]) == (row["profile"] < 0)
@@ -86,7 +86,7 @@ def test_a_backtest_asks_what_the_service_would_have_answered():
     [uplinks] = log.devices.values()
     gaps = Examples.of(log).gaps
     held = [uplinks[:end][-history.CAPACITY :].tobytes() for end in range(3, len(uplinks))]
-    served_s = PREDICTOR.outlooks(held, [0] * len(held))["next_s"]
+    served_s = PREDICTOR.outlooks(list(map(History, held)))["next_s"]
     np.testing.assert_allclose(np.exp(SERVED.method(gaps).guess) * gaps.median_s, served_s, 1e-4)
 
 

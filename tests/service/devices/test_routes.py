@@ -1,17 +1,19 @@
+import math
 import secrets
 from datetime import datetime
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from harness.processes import Service, wait_until
 from loadgen.devices import bodies
 from loadgen.devices.workload import WEBHOOKS
-from models.devices.history import Uplink
+from models.devices.history import Uplink, pack
 from models.devices.predictor import Predictor
 from models.folders.folder import ModelFolder
+from service.devices.record import DeviceKind
 from service.devices.schemas import DeviceAnswer, FleetProfiles, Load
-from service.devices.subject import Devices
 from service.settings import Settings
 
 START = 1_700_000_000
@@ -49,7 +51,8 @@ def test_a_webhook_shuffled_and_repeated_gives_what_the_plain_route_does(
     assert [receipt["duplicates"] for receipt in receipts] == [0] * 5 + [1, 0, 0, 0, 1]
     send(service, plain := new_id(), map(frame, sorted(set(numbers))))
     answer = read(service, eui.upper(), time=START + 5500, within_s=600)
-    assert answer == read(service, plain, time=START + 5500, within_s=600) | {"device_id": eui}
+    own = {name: answer[name] for name in ("name", "application")} | {"device_id": eui}
+    assert answer == read(service, plain, time=START + 5500, within_s=600) | own
     assert set(answer) == set(DeviceAnswer.model_fields)
     assert seconds(answer["next_uplink"]["time"]) == pytest.approx(START + 6000, abs=1)
     assert answer["loss_rate"] == pytest.approx(2 / 9, abs=1e-4)
@@ -75,20 +78,56 @@ def test_numbers_as_strings_nanoseconds_and_the_best_gateway(service, eui):
     assert answer["next_uplink"] is answer["profile"] is None
 
 
-def test_fsk_and_lr_fhss_have_airtime_and_no_spreading_factor(service, eui):
-    body = bodies.chirpstack(eui, frame(1))
-    body["txInfo"]["modulation"] = {"fsk": {"datarate": 50000}}
-    service.post("/lorawan/chirpstack?event=up", json=body)
-    answer = read(service, eui)
-    assert (answer["sf"], answer["snr_db"], answer["airtime_s"]) == (None, None, 0.00544)
-    service.delete(f"/devices/{eui.upper()}")
-    body = bodies.tts(eui, frame(1))
-    body["uplink_message"] |= {
-        "settings": {"data_rate": {"lrfhss": {}}},
-        "consumed_airtime": "1.5s",
-    }
-    service.post("/lorawan/tts", json=body)
-    assert read(service, eui)["airtime_s"] == 1.5
+@pytest.mark.parametrize("path", ["", "/", "/up", "/app/uplink?token=1"])
+def test_the_things_stack_may_append_a_path(service, eui, path):
+    assert (
+        service.post(f"/lorawan/tts{path}", json=bodies.tts(eui, frame(1))).json()["accepted"] == 1
+    )
+
+
+def test_an_uplink_may_give_its_bandwidth_or_airtime(service, new_id):
+    for given, airtime_s in (({"bandwidth_khz": 250}, 0.102912), ({"airtime_s": 1.5}, 1.5)):
+        uplink = bodies.plain(device_id := new_id(), frame(1)) | given
+        service.post("/devices/uplinks", json={"uplinks": [uplink]}).raise_for_status()
+        assert read(service, device_id)["airtime_s"] == airtime_s
+
+
+def test_names_are_kept_searched_and_not_undone_by_old_history(service, new_id):
+    def post(device_id, number, **names):
+        uplink = bodies.plain(device_id, frame(number)) | names
+        service.post("/devices/uplinks", json={"uplinks": [uplink]}).raise_for_status()
+
+    def listed(**query):
+        return [d["device_id"] for d in service.get("/devices", params=query).json()["devices"]]
+
+    first, second, application = f"{new_id()}-A", new_id(), new_id()
+    post(first, 5, name="<Großer> Kessel", application=application)
+    post(first, 6)
+    post(first, 1, name="old")
+    post(second, 1, name="pump", application=application)
+    assert read(service, first)["name"] == "<Großer> Kessel"
+    assert listed(application=application) == sorted([first, second])
+    assert listed(q="GROSSER> k") == listed(q=first[3:].swapcase()) == [first]
+    assert listed(q="pump", application=application[:-1]) == []
+
+
+def test_a_join_loop_is_listed_as_such_until_an_uplink_comes(service, eui):
+    for minute in range(6):
+        body = {"deviceInfo": {"devEui": eui}, "devAddr": "01020304", "time": START + 60 * minute}
+        service.post("/lorawan/chirpstack", json=body).raise_for_status()
+    query = {"q": eui, "status": "joining", "overdue": True, "time": START + 400}
+    [device] = service.get("/devices", params=query).json()["devices"]
+    assert seconds(device["last_join_at"]) == START + 300
+    send(service, eui, [frame(1)])
+    assert read(service, eui, time=START + 700)["status"] == "warming"
+
+
+def test_an_uplink_dated_ahead_counts_only_for_a_clock_that_has_reached_it(service, new_id):
+    wild = frame(12)._replace(time=5e9)
+    send(service, device_id := new_id(), [*map(frame, range(12)), wild])
+    answer = read(service, device_id)
+    assert (answer["overdue"], seconds(answer["last_uplink_at"])) == (True, frame(11).time)
+    assert seconds(read(service, device_id, time=5e9)["last_uplink_at"]) == 5e9
 
 
 @pytest.mark.parametrize("route", WEBHOOKS)
@@ -119,6 +158,9 @@ def test_a_join_separates_sessions_and_other_events_are_ignored(service, eui, ro
         ({"fcnt": -1}, 422),
         ({"sf": 13}, 422),
         ({"rssi": -90}, 422),
+        ({"fcnt": "1"}, 422),
+        ({"bandwidth_khz": 125_000}, 422),
+        ({"name": 7}, 422),
         ({"device_id": "x" * 129}, 413),
     ],
 )
@@ -137,6 +179,7 @@ def test_bad_webhooks_and_queries_are_refused_by_name(service):
             "deviceInfo.devEui",
         ),
         (service.post("/lorawan/chirpstack?event=up", json=[]), "body"),
+        (service.post("/lorawan/chirpstack", json={"devEUI": "AQ=="}), "this is ChirpStack v3"),
         (service.post("/lorawan/tts", json={"end_device_ids": {}}), "end_device_ids"),
         (
             service.post("/devices/uplinks", json={"uplinks": [{"device_id": "a"}] * 2001}),
@@ -189,7 +232,7 @@ def test_a_fleet_is_listed_summed_and_counted_after_a_restart(start, store):
     profiles = FleetProfiles.model_validate(replica.get("/lorawan/profiles").json()).profiles
     assert sum(profile.devices for profile in profiles) == 1103
     assert not replica.get("/devices?profile=999").json()["devices"]
-    wait_until(lambda: replica.metric("slotcast_devices_by_status", status="overdue") == 1103)
+    wait_until(lambda: replica.metric("slotcast_devices_by_status", status="overdue") == 1104)
 
 
 def test_live_accuracy_counts_only_the_frame_that_was_forecast(service, new_id):
@@ -201,10 +244,18 @@ def test_live_accuracy_counts_only_the_frame_that_was_forecast(service, new_id):
     assert [service.metric(name) - n for name, n in zip(names, before, strict=True)] == [2, 1]
 
 
-def test_a_record_of_format_1_opens_under_any_model():
-    devices = Devices(Predictor(ModelFolder.find("devices")), Settings())
-    device = devices.decode(Path(__file__).with_name("device-v1.msgpack").read_bytes(), 1)
-    [outlook] = devices.outlooks([device])
-    assert (outlook["last_at"], outlook["sf"]) == (START + 3000, 9)
-    assert outlook["traits"].tolist() == [9, 0, -100, 10, pytest.approx(0.2), 600]
-    assert outlook["next_s"] == pytest.approx(600, abs=1)
+def test_a_record_of_an_earlier_release_opens_whole():
+    kind = DeviceKind(Predictor(ModelFolder.find("devices")), Settings())
+    stored = Path(__file__).with_name("device-v1.msgpack").read_bytes()
+    uplinks, *rest = msgspec.msgpack.decode(stored)
+    spoilt = msgspec.msgpack.encode([uplinks + pack(*Uplink(5e9, 6)), *rest])  # by a wild time
+    for payload in (stored, spoilt):
+        [outlook] = kind.outlooks([kind.decode(payload, 1)], START + 3100)
+        assert (outlook["last_at"], outlook["sf"]) == (START + 3000, 9)
+        assert outlook["traits"].tolist() == [9, 0, -100, 10, pytest.approx(0.2), 600]
+        assert outlook["next_s"] == pytest.approx(600, abs=1)
+
+    # Its alarm is set when it is first woken, unless it has been overdue for days.
+    overdue_at = outlook["overdue_at"]
+    assert kind.wake([kind.decode(stored, 1)], START + 3100).due_at == [overdue_at]
+    assert kind.wake([kind.decode(stored, 1)], overdue_at + 2e5).due_at == [math.inf]

@@ -1,0 +1,110 @@
+"""How long a device may be silent before it is overdue.
+
+The constants trade false alarms against the wait, on the simulated `field` fleet.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from models.devices.gaps import Steps
+from models.devices.history import CAPACITY, JOINS, History
+from models.devices.profiles import outages
+from models.devices.silences import Silences
+
+MISSED_FRAMES = 2
+_GRACE = 1.1
+_UNKNOWN_PERIOD_S = 86400
+
+_FALSE_ALARMS = 0.02  # the chance of a run of losses that is not excused
+_BURSTINESS = 0.3  # the chance that whatever lost a frame takes the next one too
+_RECENT_UPLINKS = 8  # a link fades, so its loss over about this many counts as well
+_WEIGHTS = np.exp(np.arange(1 - CAPACITY, 1)[:, None] / [_RECENT_UPLINKS, np.inf])
+_MOST_EXCUSED_FRAMES = 20
+
+SEVERAL = 3
+_SHORT_PERIODS = 10  # up to this long, a silence needs no pattern to be a habit
+_MEMORY_PERIODS, _MEMORY_LENGTHS = 200, 30  # a silence is forgotten after both
+_ALIKE = 1.25  # the ratio of two silences' lengths
+_CLOCKS_S = (86400, 7 * 86400)
+_ON_THE_CLOCK = 0.75  # the share of a habit's silences that begin at one time
+_PUNCTUALITY = 0.15  # of a silence's length
+
+
+def overdue_while_new(history: History, times: NDArray[np.float64], missed_frames: int) -> float:
+    """Of a device with too few uplinks, at these times, to show its period. NaN if it has none
+    and has not joined."""
+    if len(times):
+        period_s = np.diff(times).max(initial=_UNKNOWN_PERIOD_S)
+        return float(times[-1] + (missed_frames - 1 + _GRACE) * period_s)
+    if len(history.joins) == JOINS:
+        return history.joins[-1]
+    return min(history.joins, default=np.nan) + (missed_frames - 1 + _GRACE) * _UNKNOWN_PERIOD_S
+
+
+def patience_s(
+    late_s: NDArray[np.float64],
+    period_s: NDArray[np.float64],
+    steps: Steps,
+    past: Silences,
+    missed_frames: int,
+) -> NDArray[np.float64]:
+    """The silence that neither a late next frame, at `late_s`, with the link's losses after it,
+    nor the device's habits would explain. The arrays are [devices]."""
+    short_s = _SHORT_PERIODS * period_s
+    memory_s = np.maximum(_MEMORY_PERIODS * period_s[:, None], _MEMORY_LENGTHS * past.lengths_s)
+    lengths_s = np.where(past.ages_s < memory_s, past.lengths_s, 0)
+    long = lengths_s > short_s[:, None]
+    habit_s = _GRACE * np.partition(lengths_s * ~long, -SEVERAL, axis=1)[:, -SEVERAL]
+    counts = long.sum(axis=1)
+    if len(rows := np.flatnonzero(counts > 1)):
+        longest = rows[:, None], lengths_s[rows].argsort(axis=1)[:, -counts.max() :]
+        pauses = Silences(past.ages_s[longest], np.where(long, lengths_s, np.nan)[longest])
+        pause_s, clocked = _pause_s(pauses, period_s[rows, None])
+        habit_s[rows] = np.maximum(habit_s[rows], pause_s)
+        # The forecast knows no time of day, so it expects the night at any hour.
+        late_s = late_s.copy()
+        late_s[rows] *= ~(clocked & (late_s[rows] > short_s[rows]))
+    excused = np.maximum(_lost_frames(steps), missed_frames - 1)
+    return np.maximum(_GRACE * np.maximum(late_s, period_s) + excused * period_s, habit_s)
+
+
+def _lost_frames(steps: Steps) -> NDArray[np.float64]:
+    """The longest run of losses that each link explains."""
+    usual = steps.counted & ~outages(steps)
+    lost, heard = ((steps.frames - 1) * usual) @ _WEIGHTS, usual @ _WEIGHTS
+    loss = np.minimum((lost / (lost + heard + 1e-9)).max(axis=1) + 1e-9, 0.99)
+    run = 1 + np.log(_FALSE_ALARMS / loss) // np.log(_BURSTINESS + (1 - _BURSTINESS) * loss)
+    return np.asarray(np.minimum(run, _MOST_EXCUSED_FRAMES))
+
+
+def _pause_s(
+    long: Silences, period_s: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """A long silence is a habit if most were about as long, or several began at the same time
+    of the day or week. Outages do neither. A habit of the clock is excused only at its time.
+
+    Gives the longest that may begin now, and whether the device has any that keeps to the clock.
+    """
+    ages_s, lengths_s = long
+    alike = np.abs(np.log(lengths_s[:, :, None] / lengths_s[:, None])) <= np.log(_ALIKE)
+    count = alike.sum(axis=2)
+    most = 2 * count >= (lengths_s > 0).sum(axis=1, keepdims=True)
+    slack_s = _PUNCTUALITY * lengths_s + 2 * period_s
+    timed, due = np.zeros(count.shape, bool), np.ones(count.shape, bool)
+    early_s = np.zeros_like(lengths_s)
+    for clock_s in _CLOCKS_S:
+        ahead_s = _wrapped(-ages_s, clock_s)  # from now to the time at which it began
+        apart_s = np.abs(_wrapped(ahead_s[:, :, None] - ahead_s[:, None], clock_s))
+        together = (alike & (apart_s <= slack_s[..., None])).sum(axis=2)
+        enough = together >= np.maximum(_ON_THE_CLOCK * count, SEVERAL - most)
+        clocked = enough & (4 * slack_s < clock_s)
+        timed |= clocked
+        due &= ~clocked | (np.abs(ahead_s) <= slack_s)
+        early_s = np.where(clocked, ahead_s, early_s)
+    pauses_s = _GRACE * lengths_s + np.maximum(early_s, 0) + period_s
+    habit = timed | (most & (count >= SEVERAL))
+    return np.where(habit & due, pauses_s, 0).max(axis=1), timed.any(axis=1)
+
+
+def _wrapped(seconds: NDArray[np.float64], clock_s: float) -> NDArray[np.float64]:
+    return seconds - clock_s * np.round(seconds / clock_s)

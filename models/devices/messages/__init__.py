@@ -1,0 +1,1 @@
+"""Network servers' JSON messages, read in one way for webhooks, MQTT and files."""

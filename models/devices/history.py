@@ -130,7 +130,7 @@ class History(NamedTuple):
 
     @property
     def doubted_until(self) -> float:
-        """When the clock reaches the first doubted uplink, which is then believed if its counter fits."""
+        """The time of the first doubted uplink, if only the clock speaks against it."""
         if not self.doubted:
             return math.inf
         with_first = np.frombuffer(self.uplinks + self.doubted[:_SIZE], UPLINK)

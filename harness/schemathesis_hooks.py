@@ -1,17 +1,17 @@
 """Teaches schemathesis MessagePack."""
 
-import ormsgpack
+import msgpack
 import schemathesis
 
 
 @schemathesis.serializer("application/msgpack")
 def pack(context, value):
     try:
-        return ormsgpack.packb(value)
-    except TypeError:  # an integer past 64 bits, say
+        return msgpack.packb(value)
+    except (OverflowError, UnicodeError):  # an integer past 64 bits, say
         return repr(value).encode()
 
 
 @schemathesis.deserializer("application/msgpack")
 def unpack(context, response):
-    return ormsgpack.unpackb(response.content)
+    return msgpack.unpackb(response.content)

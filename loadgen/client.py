@@ -12,7 +12,6 @@ from typing import Any, Self, TypeVar
 import httpx
 import msgspec
 import orjson
-import ormsgpack
 
 from loadgen.tally import Tally
 from models.errors import InputError
@@ -100,7 +99,7 @@ class Connection:
 
     async def _send(self, method: str, path: str, body: Any, msgpack: bool) -> httpx.Response:
         if msgpack:
-            content = ormsgpack.packb(body, option=ormsgpack.OPT_SERIALIZE_NUMPY)
+            content = msgspec.msgpack.encode(body, enc_hook=lambda array: array.tolist())
         else:
             content = b"" if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
         headers = {"content-type": _MSGPACK if msgpack else "application/json"}

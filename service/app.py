@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 
 from service import operations
@@ -14,7 +15,8 @@ from service.errors import ApiError, ErrorResponse, internal_error, invalid
 from service.events import routes as events
 from service.http import docs
 from service.http.access import HEALTH_PATHS
-from service.http.bodies import error_response, json_response
+from service.http.bodies import JSON, error_response, json_response
+from service.http.direct import Direct
 from service.http.gateway import Gateway
 from service.page import routes as page
 from service.rach import routes as rach
@@ -52,13 +54,24 @@ async def _as_error(request: Request, error: Exception) -> Response:
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Adds the key, which the gateway checks before FastAPI sees a request."""
+        """Adds what the gateway sees to in FastAPI's place: the key, and bodies' formats."""
+        if self.openapi_schema:
+            return self.openapi_schema
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path, methods in document["paths"].items():
             for operation in methods.values():
                 operation["security"] = [] if path in HEALTH_PATHS else [{"key": []}, {}]
+        for route in iter_route_contexts(self.routes):
+            if marked := Direct.of(route.endpoint):
+                _list_formats(document["paths"].get(route.path_format, {}), marked.media)
         return document
+
+
+def _list_formats(methods: dict[str, Any], media_types: tuple[str, ...]) -> None:
+    if operation := methods.get("post"):
+        for part in (operation["requestBody"], operation["responses"]["200"]):
+            part["content"] = dict.fromkeys(media_types, part["content"][JSON])
 
 
 def create_app(runtime: Runtime) -> Gateway:

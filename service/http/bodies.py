@@ -7,7 +7,6 @@ from typing import Any
 import msgpack
 import msgspec
 import orjson
-import ormsgpack
 from pydantic_core import from_json
 from starlette.responses import Response
 
@@ -91,11 +90,9 @@ def _too_many_parts() -> ApiError:
     return ApiError("too_large", "the body holds too many objects, arrays or values; split it")
 
 
-def encode(content: Any, media: str = JSON) -> bytes:
-    """Numpy arrays become lists of numbers."""
-    if media == JSON:
-        return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
-    return ormsgpack.packb(content, option=ormsgpack.OPT_SERIALIZE_NUMPY)
+def encode(content: Any) -> bytes:
+    """As JSON. Numpy arrays become lists of numbers."""
+    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def json_response(

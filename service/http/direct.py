@@ -5,29 +5,42 @@ FastAPI documents it.
 
 import inspect
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 from fastapi import Header
 from pydantic import TypeAdapter, ValidationError
 
 from service.errors import invalid
-from service.http.bodies import decode
+from service.http.bodies import JSON, decode
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
 Media = Annotated[str, Header(alias="content-type", include_in_schema=False)]
 
 
-def direct(lenient_query: bool = False) -> Callable[[Endpoint], Endpoint]:
+@dataclass(frozen=True)
+class Direct:
+    media: tuple[str, ...]
+    lenient_query: bool
+
+    @staticmethod
+    def of(endpoint: object) -> "Direct | None":
+        return getattr(endpoint, "direct", None)
+
+
+def direct(
+    media: tuple[str, ...] = (JSON,), lenient_query: bool = False
+) -> Callable[[Endpoint], Endpoint]:
     """Opts a POST route in; put it under the route's decorator. The route may have no `Depends`.
 
     The endpoint takes its body as `body`, path and query parameters by name, and `media: Media`
-    if its answer depends on the format. It returns plain data (numpy arrays included), bytes that
-    it has encoded itself, or None for 204; its `response_model` only documents that.
+    to learn which of `media` was sent. It returns bytes in that format, plain data for JSON (numpy
+    arrays included), or None for 204; its `response_model` only documents that.
     `lenient_query` ignores unknown query parameters, as a webhook must.
     """
 
     def mark(endpoint: Endpoint) -> Endpoint:
-        vars(endpoint).update(direct=True, lenient_query=lenient_query)
+        vars(endpoint)["direct"] = Direct(media, lenient_query)
         return endpoint
 
     return mark

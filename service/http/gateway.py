@@ -116,7 +116,7 @@ async def _serve_directly(
     try:
         answer = await route.direct(values, body, media)
         if type(answer) is not bytes:
-            answer = b"" if answer is None else bodies.encode(answer, media)
+            answer = b"" if answer is None else bodies.encode(answer)
     except ApiError:
         raise
     except Exception as error:

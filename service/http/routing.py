@@ -10,9 +10,9 @@ from fastapi.routing import APIRoute, RouteContext, iter_route_contexts
 
 from service.errors import ApiError
 from service.http.bodies import JSON, MSGPACK, media_type
-from service.http.direct import DirectCall
+from service.http.direct import Direct, DirectCall
 
-PAGES = ("/", "/docs")
+_PAGES = ("/", "/docs")
 
 
 class Route:
@@ -25,16 +25,17 @@ class Route:
             for field in get_flat_params(declared.dependant)
             if isinstance(field.field_info, params.Query)
         }
+        marked = Direct.of(endpoint)
+        if not marked and declared.methods == {"POST"}:  # TRANSITION
+            marked = Direct((JSON,), False)
         # A page's own script reads its query.
-        self._lenient = self.template in PAGES or getattr(endpoint, "lenient_query", False)
-        self._media_types = [JSON]
-        self.direct: DirectCall | None = None
-        if getattr(endpoint, "direct", declared.methods == {"POST"}):
-            if declared.dependant.dependencies or app.user_middleware:
-                raise TypeError(f"{self.template} is @direct, which would skip its guards")
-            self.direct = DirectCall(endpoint)
-            if MSGPACK in (declared.openapi_extra or {}).get("requestBody", {}).get("content", {}):
-                self._media_types.append(MSGPACK)
+        self._lenient = marked.lenient_query if marked else self.template in _PAGES
+        self._media_types = marked.media if marked else (JSON,)
+        if declared.openapi_extra:  # TRANSITION
+            self._media_types = (JSON, MSGPACK)
+        self.direct = DirectCall(endpoint) if marked else None
+        if marked and (declared.dependant.dependencies or app.user_middleware):
+            raise TypeError(f"{self.template} is @direct, which would skip its guards")
 
     def query(self, query_string: bytes) -> dict[str, str]:
         values = dict(parse_qsl(query_string.decode("latin-1"), keep_blank_values=True))

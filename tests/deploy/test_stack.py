@@ -105,3 +105,18 @@ def test_the_proxy_sends_again_only_what_cannot_count_twice(proxy_for, start):
     for server in servers:
         server.shutdown()
     assert sorted(received) == sorted(once + twice * 2)
+
+
+def test_an_event_stream_passes_the_proxy_outlasts_the_watchdog_and_ends_at_shutdown(
+    proxy_for, start
+):
+    replica = start(Service(client_timeout_s=0.2, stale_after_s=1))
+    proxy = proxy_for(replica.url, replica.url)
+    with proxy.stream("GET", "/events/stream") as stream:
+        lines = stream.iter_lines()
+        post(replica, "a", update(0, 100))
+        assert any("cell.silent" in line for line in lines)
+        replica.send(signal.SIGTERM)
+        assert all("cell.silent" not in line for line in lines)  # raises if the stream is cut off
+    assert replica.process.wait(timeout=30) == 0
+    assert '"level": "error"' not in replica.log

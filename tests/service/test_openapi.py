@@ -1,21 +1,31 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
+
 from harness.processes import Service, clean_environment
 
+ENCODE = {"application/json": msgspec.json.encode, "application/msgpack": msgspec.msgpack.encode}
 
-def test_every_example_works(start):
+
+def test_every_example_works_in_every_format_that_is_listed(start):
     replica = start(Service())
-    document = replica.get("/openapi.json").json()
-    for path, methods in document["paths"].items():
-        if "post" in methods:
-            content = methods["post"]["requestBody"]["content"]["application/json"]
-            schema = document["components"]["schemas"][content["schema"]["$ref"].rpartition("/")[2]]
+    response = replica.get("/openapi.json")
+    paths, schemas = response.json()["paths"], response.json()["components"]["schemas"]
+    assert set(re.findall(r'"#/components/schemas/([^"]+)"', response.text)) <= schemas.keys()
+    for path in [path for path in paths if "post" in paths[path]]:
+        for media, content in paths[path]["post"]["requestBody"]["content"].items():
+            schema = content["schema"]
+            if "$ref" in schema:
+                schema = schemas[schema["$ref"].rpartition("/")[2]]
             for example in schema["examples"]:
-                response = replica.post(path.format(cell_id="a"), json=example)
-                assert response.is_success, (path, response.text)
-                assert '"error"' not in response.text, path
+                replica.delete("/cells/a")
+                url, headers = re.sub(r"{\w+}", "a", path), {"content-type": media}
+                answer = replica.post(url, content=ENCODE[media](example), headers=headers)
+                assert answer.is_success, (path, answer.text)
+                assert not re.search(rb'["\xa5]error\b(?!s)', answer.content), (path, answer.text)
 
 
 def test_schemathesis_finds_no_500_and_no_undocumented_answer(start, tmp_path):

@@ -1,7 +1,7 @@
 """`slotcast load` for cells."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from models.rach.simulation.scenarios import SCENARIOS
 from slotcast.invocation import refuse
@@ -10,7 +10,7 @@ from slotcast.options import USUAL_CELLS, about, between, one_of
 from slotcast.rach_files import CounterFiles
 
 _DISTINCT_CELLS = 100
-_DISTINCT_SLOTS = 64000
+_DISTINCT_SLOTS = 64_000
 _USUAL_BULK = 250
 
 
@@ -32,6 +32,7 @@ def load(
         ),
     ] = None,
     msgpack: Annotated[bool, about("Bulk, with packed arrays.")] = False,
+    columns: Annotated[bool, about("Bulk, as columns: the fastest.")] = False,
     horizon_slots: Annotated[Literal[100, 200, 300, 400], about("Of each forecast.")] = 200,
     replay: Annotated[
         list[Path] | None, about("Send these recordings, not a simulation.", consume_multiple=1)
@@ -42,6 +43,10 @@ def load(
         about("Close the loop, and report dropped devices and access delay."),
     ] = None,
     delay_s: Annotated[float, between(0, 120, "Until barring acts, with --control.")] = 1.5,
+    max_backoff_ms: Annotated[
+        float | None, between(0, 524_288, "Also set the backoff, up to this, with --control.")
+    ] = None,
+    no_barring: Annotated[bool, about("Leave barring out, with --control.")] = False,
 ) -> int:
     if replay:
         refuse("cannot go with --replay, since a recording cannot react to barring", "control")
@@ -49,35 +54,39 @@ def load(
     else:
         refuse("needs --replay", CounterFiles)
     if not control:
-        refuse("needs --control", "delay_s")
+        refuse("needs --control", "delay_s", "max_backoff_ms", "no_barring")
+    if no_barring:
+        refuse("cannot go with --no-barring", "delay_s")
+        if max_backoff_ms is None:
+            refuse("leaves nothing to control without --max-backoff-ms", "no_barring")
+    if columns:
+        refuse("cannot go with --columns, which are always packed", "msgpack")
 
-    from loadgen.rach.sources import ClosedLoop, Replay, Source
-    from loadgen.rach.workload import CellLoad, Pace
+    from loadgen.rach.sources import Replay, Source, closed_loop
+    from loadgen.rach.workload import WARM_UP_STEPS, CellLoad, Pace
     from loadgen.run import run_prefix
-    from models.rach.data.traces import Traces
-    from models.rach.layout import WARM_SLOTS
-    from models.rach.simulation import closed_loop, runs
+    from models.rach.evaluation.simulated import traces_of
+    from models.rach.layout import STEP_MS, step_slots
+    from models.rach.simulation import runs
+    from models.rach.simulation.closed_loop import Station
     from models.rach.simulation.scenarios import draw_cells
 
-    together = bulk[-1] if bulk else _USUAL_BULK * (msgpack or bulk is not None)
-    pace = Pace(options.seconds, options.speed, together, msgpack, horizon_slots)
+    together = bulk[-1] if bulk else _USUAL_BULK * (msgpack or columns or bulk is not None)
+    form: Any = "columns" if columns else "msgpack" if msgpack else "json"
+    pace = Pace(options.seconds, options.speed, together, form, horizon_slots)
     count = cells or USUAL_CELLS
     source: Source
     if replay:
         traces = counters.read(replay)
-        source = Replay(traces, cells or len(traces.preambles))
+        source = Replay(traces, cells or len(traces))
     elif control:
-        rules: dict[str, closed_loop.Controller] = {
-            "none": closed_loop.no_control,
-            "reactive": closed_loop.TUNED_REACTIVE,
-        }
-        drawn = draw_cells(scenario, count, options.seed)
-        controlled = closed_loop.ControlledCells(drawn, options.seed, delay_s)
-        source = ClosedLoop(controlled, control, rules.get(control))
+        station = Station(None if no_barring else delay_s, max_backoff_ms)
+        source = closed_loop(control, scenario, count, options.seed, station)
     else:
-        slots = min(WARM_SLOTS + pace.ticks(runs.UPDATE_SLOTS) * runs.UPDATE_SLOTS, _DISTINCT_SLOTS)
-        distinct = min(count, _DISTINCT_CELLS)
-        source = Replay(Traces.of(runs.simulate(scenario, distinct, slots, options.seed)), count)
+        drawn = draw_cells(scenario, min(count, _DISTINCT_CELLS), options.seed)
+        step = int(step_slots(min(cell.slot_ms for cell in drawn)))
+        slots = min((WARM_UP_STEPS + pace.ticks(STEP_MS / 1000)) * step, _DISTINCT_SLOTS)
+        source = Replay(traces_of(runs.run(drawn, slots, options.seed)), count)
     prefix = run_prefix()
-    cell_ids = [f"{prefix}-{index}" for index in range(len(source.preambles))]
+    cell_ids = [f"{prefix}-{index}" for index in range(len(source.settings))]
     return options.drive(CellLoad(source, cell_ids, pace))

@@ -1,12 +1,15 @@
 """Where a run's slot counts come from: recorded traces, or cells that a controller acts on."""
 
 import itertools
+from collections.abc import Sequence
+from statistics import median_high
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach.data.traces import NO_UPDATE, Traces
+from models.errors import InputError
+from models.rach.data.traces import CellSettings, Trace
 from models.rach.simulation.closed_loop import (
     ControlledCells,
     Controller,
@@ -23,24 +26,20 @@ class Tick(NamedTuple):
     """Every cell's next update."""
 
     start_slots: NDArray[np.int64]  # [cells]
-    counts: NDArray[Any]  # [cells, 2, update_slots], as in Traces
+    counts: NDArray[Any]  # [cells, series, values]: whole counts, or sums over bins
+    levers: dict[str, dict[str, Any]]  # `barring` and `backoff`; a field is one value, or [cells]
 
 
 class Source(Protocol):
-    preambles: NDArray[np.int64]  # [cells]
-    slot_ms: NDArray[np.float64]  # [cells]
-    split_known: bool
-    bin_slots: int
+    settings: list[CellSettings]  # for each cell; they share `bin_slots`
+    series: tuple[str, ...]
     update_slots: int
     reacts: bool  # a tick depends on all the answers to the one before
 
     def next_tick(self) -> Tick: ...
 
-    def barring(self, cell: int) -> dict[str, float] | None:
-        """The `barring` field of the update just drawn."""
-
     def act(self, advice: NDArray[np.float64]) -> None:
-        """Take the pass probabilities advised for that update, [cells]; NaN where none came."""
+        """Take the pass probability and the backoff advised, [2, cells]; NaN where none came."""
 
     def tables(self) -> list[ResultTable]: ...
 
@@ -50,27 +49,39 @@ class Replay:
 
     reacts = False
 
-    def __init__(self, traces: Traces, cells: int) -> None:
-        self._trace = np.arange(cells) % len(traces.preambles)
-        self.preambles, self.slot_ms = traces.preambles[self._trace], traces.slot_ms[self._trace]
-        self.split_known, self.bin_slots = traces.split_known, traces.bin_slots
-        self.update_slots = traces.update_slots
-        self._starts = traces.start_slots
-        self._updates = (self._starts != NO_UPDATE).sum(axis=1)[self._trace]
-        self._lap_slots = (self._starts.max(axis=1) - self._starts[:, 0])[
-            self._trace
-        ] + self.update_slots
-        counts = np.stack([traces.succeeded, traces.collided], axis=1)
-        self._counts = counts.reshape(len(counts), 2, -1, self.update_slots)
+    def __init__(self, traces: Sequence[Trace], cells: int) -> None:
+        if len({(trace.split_known, trace.settings.bin_slots) for trace in traces}) > 1:
+            raise InputError("these cells differ in their bins or series; replay them in turn")
+        which = np.arange(cells) % len(traces)
+        self.settings = [traces[index].settings for index in which]
+        self.series = ("succeeded", "collided") if traces[0].split_known else ("occupied",)
+        # Cells of different time scales send as many slots at a time as the median one.
+        self.update_slots = median_high(cell.update_slots for cell in self.settings)
+        starts, counts = zip(*map(self._updates, traces), strict=True)
+        lengths = np.array([len(each) for each in starts])
+        self._first, self._length = (lengths.cumsum() - lengths)[which], lengths[which]
+        self._lap_slots = np.array([np.ptp(each) for each in starts])[which] + self.update_slots
+        self._starts, self._counts = np.concatenate(starts), np.concatenate(counts)
         self._ticks = itertools.count()
 
-    def next_tick(self) -> Tick:
-        lap, update = np.divmod(next(self._ticks), self._updates)
-        starts = self._starts[self._trace, update] + lap * self._lap_slots
-        return Tick(starts, self._counts[self._trace, :, update])
+    def _updates(self, trace: Trace) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        """Their start slots, and their counts. One that would span a gap is left out."""
+        cell, size = trace.settings, self.update_slots // trace.settings.bin_slots
+        slots = (trace.start_slots[:, None] + range(0, cell.update_slots, cell.bin_slots)).ravel()
+        values = np.arange(len(slots) // size * size).reshape(-1, size)
+        values = values[np.ptp(slots[values], axis=1) < self.update_slots]
+        if not len(values):
+            raise InputError(f"cell {trace.name} has no {self.update_slots} slots in a row")
+        series = [trace.occupied]
+        if trace.collided is not None:
+            series = [trace.occupied - trace.collided, trace.collided]
+        counts = np.stack([each[values] for each in series], axis=1)
+        return slots[values[:, 0]], counts.astype(np.uint8 if cell.bin_slots == 1 else float)
 
-    def barring(self, cell: int) -> None:
-        return None
+    def next_tick(self) -> Tick:
+        lap, update = np.divmod(next(self._ticks), self._length)
+        rows = self._first + update
+        return Tick(self._starts[rows] + lap * self._lap_slots, self._counts[rows], {})
 
     def act(self, advice: NDArray[np.float64]) -> None:
         pass
@@ -82,30 +93,25 @@ class Replay:
 class ClosedLoop:
     """Simulated cells under a local rule, or with none given, under the service's advice."""
 
-    split_known, bin_slots, reacts = False, 1, True
+    series: tuple[str, ...] = ("occupied",)
+    reacts = True
 
     def __init__(self, cells: ControlledCells, name: str, rule: Controller | None) -> None:
         self._cells, self._name, self._rule = cells, name, rule
         simulator, self.update_slots = cells.simulator, cells.update_slots
-        self.preambles, self.slot_ms = simulator.preambles, simulator.slot_ms
-        self.grants, self.detectable = simulator.grants, simulator.detectable
+        told = simulator.preambles, simulator.slot_ms, simulator.grants, simulator.detectable
+        self.settings = [
+            CellSettings(preambles, slot_ms, 1, *limits)
+            for preambles, slot_ms, *limits in zip(*(each.tolist() for each in told), strict=True)
+        ]
 
     def next_tick(self) -> Tick:
-        starts = np.full(len(self.preambles), self._cells.simulator.now)
+        starts = np.full(len(self.settings), self._cells.simulator.now)
         self._cells.step()
-        occupied = self._cells.occupied
-        return Tick(starts, np.stack([occupied, np.zeros_like(occupied)], axis=1))
-
-    def levers(self) -> dict[str, dict[str, Any]]:
-        return self._cells.levers()
-
-    def barring(self, cell: int) -> dict[str, float]:  # TEMPORARY
-        return self.levers()["barring"] | {"pass_probability": float(self._cells.in_force[cell])}
+        return Tick(starts, self._cells.occupied[:, None].astype(np.uint8), self._cells.levers())
 
     def act(self, advice: NDArray[np.float64]) -> None:
-        self._cells.obey(
-            self._rule(self._cells) if self._rule else Decision(*np.atleast_2d(advice))
-        )
+        self._cells.obey(self._rule(self._cells) if self._rule else Decision(*advice))
 
     def tables(self) -> list[ResultTable]:
         row = {"control": self._name, **self._cells.outcome()}

@@ -1,11 +1,12 @@
-"""Every cell posts 100 slots each half second, the cells spread evenly over that time."""
+"""Every cell posts an update about each half second, the cells spread evenly over that time."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple, TypedDict
+from statistics import median
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +14,12 @@ from numpy.typing import NDArray
 from loadgen.client import Client, Connection
 from loadgen.rach.scorecard import Scorecard
 from loadgen.rach.sources import Source, Tick
-from models.rach.layout import WARM_SLOTS
+from models.rach.layout import step_slots
 from models.reports.results import ResultTable
 
-SLOT_S = 0.005  # real time, whatever a cell's own `slot_ms`
+WARM_UP_STEPS = 20
 _WARM_UP_BULK = 500
+_LEVERS = ("pass_probability", "backoff_ms")
 _DEFAULTS = {"slot_ms": 5, "bin_slots": 1, "horizon_slots": 200}
 
 
@@ -26,24 +28,19 @@ class Pace:
     seconds: float
     speed: float = 1  # times real time
     bulk: int = 0  # updates a request; 0 for the single-cell route
-    msgpack: bool = False
+    form: Literal["json", "msgpack", "columns"] = "json"
     horizon_slots: int = 200
 
-    def ticks(self, update_slots: int) -> int:
-        return max(1, round(self.seconds * self.speed / (update_slots * SLOT_S)))
-
-
-# Called after each tick with the answers that came for the scored cells.
-Watcher = Callable[[Tick, dict[int, dict[str, Any]]], None]
+    def ticks(self, update_s: float) -> int:
+        return max(1, round(self.seconds * self.speed / update_s))
 
 
 class _Turn(NamedTuple):
-    """A tick, and what has come back of it."""
+    """A tick, and the advice that has come back for it."""
 
     number: int
     tick: Tick
-    advice: NDArray[np.float64]
-    answers: dict[int, dict[str, Any]]
+    advice: NDArray[np.float64]  # [_LEVERS, cells]
 
 
 class _Outline(TypedDict, total=False):
@@ -59,34 +56,31 @@ class _Unscored(TypedDict):
 
 
 class CellLoad:
-    def __init__(self, source: Source, ids: list[str], pace: Pace, watch: Watcher | None = None):
-        self._source, self._ids, self._pace, self._watch = source, ids, pace, watch
-        self._period_s = source.update_slots * SLOT_S / pace.speed
-        self._ticks = pace.ticks(source.update_slots)
-        self.seconds = self._ticks * self._period_s
-        self.offered = self._ticks * len(ids)
+    def __init__(self, source: Source, ids: list[str], pace: Pace) -> None:
+        self._source, self._ids, self._pace = source, ids, pace
+        update_s = source.update_slots * median(cell.slot_ms for cell in source.settings) / 1000
+        self._period_s, self._ticks = update_s / pace.speed, pace.ticks(update_s)
+        self.seconds, self.offered = self._ticks * self._period_s, self._ticks * len(ids)
         self._scorecard = Scorecard(source, pace.horizon_slots)
-        self._settings = []
-        for preambles, slot_ms in zip(
-            source.preambles.tolist(), source.slot_ms.tolist(), strict=True
-        ):
-            chosen = {
-                "slot_ms": slot_ms,
-                "bin_slots": source.bin_slots,
-                "horizon_slots": pace.horizon_slots,
-            }
-            self._settings.append(
-                {"preambles": preambles, **dict(chosen.items() - _DEFAULTS.items())}
-            )
+        told = [asdict(cell) | {"horizon_slots": pace.horizon_slots} for cell in source.settings]
+        # Each setting as one value if the cells share it, and not at all if that is the default.
+        self._settings: dict[str, Any] = {}
+        for name in told[0]:
+            column = [None if math.isnan(cell[name]) else cell[name] for cell in told]
+            if len(set(column)) > 1:
+                self._settings[name] = np.array(column, object)
+            elif column[0] != _DEFAULTS.get(name):
+                self._settings[name] = column[0]
 
     async def prepare(self, client: Client) -> None:
         """Give every cell enough history to be `ready`, with no control yet."""
 
         async def warm_up(tick: Tick, connection: Connection, cells: range) -> None:
-            body = {"updates": self._updates(tick, cells, named=True, packed=True)}
-            await connection.call("POST", "/slots", body, msgpack=True)
+            body = self._columns(tick, cells)
+            await connection.call("POST", "/slots/columns", body, msgpack=True)
 
-        for _ in range(0, WARM_SLOTS, self._source.update_slots):
+        step = step_slots(min(cell.slot_ms for cell in self._source.settings))
+        for _ in range(0, WARM_UP_STEPS * step, self._source.update_slots):
             await client.each(
                 self._batches(_WARM_UP_BULK), partial(warm_up, self._source.next_tick())
             )
@@ -108,9 +102,8 @@ class CellLoad:
                         async with in_flight[awaited]:
                             pass
                     self._end(turn)
-                    turn = _Turn(
-                        number, self._source.next_tick(), np.full(len(self._ids), np.nan), {}
-                    )
+                    no_advice = np.full((len(_LEVERS), len(self._ids)), np.nan)
+                    turn = _Turn(number, self._source.next_tick(), no_advice)
                     self._scorecard.begin_tick(turn.tick)
                 await in_flight[cells].acquire()
             try:
@@ -126,8 +119,6 @@ class CellLoad:
     def _end(self, turn: _Turn | None) -> None:
         if turn:
             self._source.act(turn.advice)
-            if self._watch:
-                self._watch(turn.tick, turn.answers)
 
     async def clean_up(self, client: Client) -> None:
         await client.each(self._ids, lambda link, name: link.call("DELETE", f"/cells/{name}"))
@@ -139,52 +130,78 @@ class CellLoad:
         cells = range(len(self._ids))
         return [cells[start : start + size] for start in cells[::size]]
 
-    def _updates(self, tick: Tick, cells: range, named: bool, packed: bool) -> list[dict[str, Any]]:
-        source, rows = self._source, slice(cells.start, cells.stop)
-        counts = np.ascontiguousarray(tick.counts[rows])
-        if source.bin_slots > 1:
-            bins = counts.reshape(len(cells), 2, -1, source.bin_slots)
-            counts, packed = bins.sum(axis=-1, dtype=float).round(2), False
-        names = ("succeeded", "collided") if source.split_known else ("occupied",)
-        updates = [
-            {"start_slot": start, **settings}
-            for start, settings in zip(
-                tick.start_slots[rows].tolist(), self._settings[rows], strict=True
-            )
-        ]
-        for index, name in enumerate(names):
-            for update, series in zip(updates, counts[:, index], strict=True):
-                update[name] = series.tobytes() if packed else series
-        for cell, update in zip(cells, updates, strict=True):
-            if named:
-                update["cell_id"] = self._ids[cell]
-            if barring := source.barring(cell):
-                update["barring"] = barring
-        return updates
+    def _fields(self, tick: Tick, cells: range) -> dict[str, Any]:
+        """All but the counts, each as one value or a list."""
+        fields = {"start_slot": tick.start_slots, **self._settings, **tick.levers}
+        return {"cell_id": self._ids[cells.start : cells.stop], **_part(fields, cells)}
+
+    def _columns(self, tick: Tick, cells: range) -> dict[str, Any]:
+        body, counts = self._fields(tick, cells), tick.counts[cells.start : cells.stop]
+        for index, name in enumerate(self._source.series):
+            series = counts[:, index]
+            body[name] = series.tobytes() if series.dtype == np.uint8 else series.tolist()
+        return body
+
+    def _rows(self, tick: Tick, cells: range) -> list[dict[str, Any]]:
+        fields, counts = self._fields(tick, cells), tick.counts[cells.start : cells.stop]
+        packed = self._pace.form == "msgpack" and counts.dtype == np.uint8
+        for index, name in enumerate(self._source.series):
+            fields[name] = [each.tobytes() if packed else each for each in counts[:, index]]
+        return _transposed(fields, len(cells))
 
     async def _send(
         self, client: Client, turn: _Turn, connection: Connection, cells: range
     ) -> None:
         due_s = (turn.number + cells.start / len(self._ids)) * self._period_s
-        bulk, msgpack = self._pace.bulk > 0, self._pace.msgpack
-        updates = self._updates(turn.tick, cells, named=bulk, packed=msgpack)
-        if bulk:
+        if self._pace.form == "columns":
+            body = self._columns(turn.tick, cells)
+            if reply := await connection.post("/slots/columns", body, due_s, len(cells), True):
+                self._read_columns(client, turn, cells, reply)
+            return
+        updates = self._rows(turn.tick, cells)
+        if self._pace.bulk:
             read_as = Any if cells.start < self._scorecard.cells else _Unscored
-            body = {"updates": updates}
+            body, msgpack = {"updates": updates}, self._pace.form == "msgpack"
             reply = await connection.post("/slots", body, due_s, len(cells), msgpack, read_as)
             results = reply["results"] if reply else []
         else:
-            reply = await connection.post(
-                f"/cells/{self._ids[cells.start]}/slots", updates[0], due_s
-            )
-            results = [reply] if reply else []
+            path = f"/cells/{updates[0].pop('cell_id')}/slots"
+            results = [reply] if (reply := await connection.post(path, updates[0], due_s)) else []
         for cell, answer in zip(cells, results, strict=False):
             if "error" in answer:
                 client.tally.refuse(answer["error"]["code"])
                 continue
             client.tally.not_durable += not answer["durable"]
-            if "advice" in answer:
-                turn.advice[cell] = answer["advice"]["pass_probability"]
+            if advice := answer.get("advice"):
+                turn.advice[:, cell] = [advice.get(lever) for lever in _LEVERS]
             if cell < self._scorecard.cells:
-                self._scorecard.note(cell, answer)
-                turn.answers[cell] = answer
+                self._scorecard.note(cell, answer["forecast"], answer["congestion"]["flag"])
+
+    def _read_columns(self, client: Client, turn: _Turn, cells: range, reply: Any) -> None:
+        for failed in reply["errors"]:
+            client.tally.refuse(failed["error"]["code"])
+        client.tally.not_durable += reply["durable"].count(False)
+        for index, lever in enumerate(_LEVERS):
+            turn.advice[index, cells.start : cells.stop] = reply.get("advice", {}).get(lever)
+        if cells.start < self._scorecard.cells:
+            self._scorecard.note_columns(cells, reply["forecast"], reply["congestion"]["flag"])
+
+
+def _part(fields: dict[str, Any], cells: range) -> dict[str, Any]:
+    """With each array cut to these cells, as a list."""
+    part = dict(fields)
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            part[name] = _part(value, cells)
+        elif isinstance(value, np.ndarray):
+            part[name] = value[cells.start : cells.stop].tolist()
+    return part
+
+
+def _transposed(fields: dict[str, Any], count: int) -> list[dict[str, Any]]:
+    rows = [fields.copy() for _ in range(count)]
+    for name, value in fields.items():
+        if isinstance(column := _transposed(value, count) if type(value) is dict else value, list):
+            for row, each in zip(rows, column, strict=True):
+                row[name] = each
+    return rows

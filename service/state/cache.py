@@ -21,10 +21,11 @@ class Entry(Generic[State]):
     token: bytes = NO_TOKEN
     due_at: float = 0
     mark: str | None = None
+    written: bool = False  # since eviction last came round to it
 
 
 class Cache(Generic[State]):
-    """Evicts the entry least recently written, and never one that the store lacks."""
+    """Evicts an entry that has not been written lately, and never one that the store lacks."""
 
     def __init__(self, capacity: int) -> None:
         self.entries: OrderedDict[str, Entry[State]] = OrderedDict()
@@ -41,8 +42,8 @@ class Cache(Generic[State]):
     def trim(self) -> None:
         while len(self.entries) > max(self._capacity, len(self.unsaved)):
             key, entry = self.entries.popitem(last=False)
-            if key in self.unsaved:
-                self.entries[key] = entry
+            if entry.written or key in self.unsaved:
+                self.entries[key], entry.written = entry, False
 
     def keys(self) -> list[str]:
         """In no order, which is ten times as fast as in theirs."""

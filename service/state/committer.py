@@ -253,13 +253,12 @@ class Committer(Generic[State]):
         entries, states, expires_at = draft.entries, draft.states, draft.expires_at
         cached = self._cache.entries
         for row in rows:
-            if (state := states[row]) is not None:
-                key = keys[row]
-                entry = cached[key] = entries[row]
-                cached.move_to_end(key)
-                entry.state = state
-                entry.token = token or entry.token
-                entry.expires_at = expires_at or entry.expires_at
+            entry = entries[row]
+            entry.state, entry.written = states[row], True
+            entry.token = token or entry.token
+            entry.expires_at = expires_at or entry.expires_at
+            if keys[row] not in cached and entry.state is not None:
+                cached[keys[row]] = entry
 
     async def _deleted_at(self, keys: list[str], rows: Iterable[int]) -> dict[str, float]:
         """Of those that are unsaved, so that a merge brings back nothing deleted."""

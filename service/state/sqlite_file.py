@@ -1,10 +1,11 @@
 """One SQLite file in WAL mode, which several replicas may share.
 
 Calls run on the event loop: a commit is an append to the log, cheaper than a thread switch.
-Waiting for another process's lock, and mending the file, do not.
+Waiting for another process's lock, and opening or repairing the file, do not.
 """
 
 import asyncio
+import fcntl
 import os
 import sqlite3
 import time
@@ -12,65 +13,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from service.state.sqlite_repair import repair
+from service.state.sqlite_schema import SCHEMA, counting
 from service.state.store import StoreAwayError, StoreSetupError
 
 T = TypeVar("T")
 
-SCHEMA = """
-PRAGMA journal_mode = WAL;
-CREATE TABLE IF NOT EXISTS records (
-    space TEXT NOT NULL, key TEXT NOT NULL, live INTEGER NOT NULL, expires_at REAL NOT NULL,
-    record BLOB NOT NULL, UNIQUE (space, key)
-);
-CREATE INDEX IF NOT EXISTS live_keys ON records (space, key) WHERE live;
-CREATE TABLE IF NOT EXISTS deletes (
-    space TEXT, key TEXT, deleted_at REAL NOT NULL, PRIMARY KEY (space, key)
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS by_deleted_at ON deletes (space, deleted_at);
-CREATE TABLE IF NOT EXISTS deadlines (
-    space TEXT, key TEXT, due_at REAL NOT NULL, PRIMARY KEY (space, key)
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS by_due_at ON deadlines (space, due_at);
-CREATE TABLE IF NOT EXISTS marks (
-    space TEXT, key TEXT, mark TEXT NOT NULL, PRIMARY KEY (space, key)
-) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS by_mark ON marks (space, mark, key);
-CREATE TABLE IF NOT EXISTS events (
-    id INTEGER PRIMARY KEY, type TEXT NOT NULL, subject TEXT NOT NULL, time REAL NOT NULL,
-    data BLOB NOT NULL, UNIQUE (time, subject, type)
-);
-CREATE INDEX IF NOT EXISTS by_subject ON events (subject);
-CREATE INDEX IF NOT EXISTS by_type ON events (type);
-CREATE TABLE IF NOT EXISTS counts (space TEXT, name TEXT, n INTEGER, PRIMARY KEY (space, name));
-CREATE TABLE IF NOT EXISTS probe (id INTEGER PRIMARY KEY, noise BLOB);
-"""
-# `counts` spares a scan: each table's rows for which a condition holds, by space and name.
-_COUNTED = {
-    "records": ("{0}.space, 'streams'", "{0}.live"),
-    "deletes": ("{0}.space, 'deletes'", "true"),
-    "marks": ("{0}.space, {0}.mark", "true"),
-    "events": ("'', 'events'", "true"),
-}
 _LOCK_POLL_S = 0.001
-_OPEN_TIMEOUT_S = 30
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_OPENING_S = 3  # calls wait this long for a repair, and after that it is an outage
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+_SERVING = """PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;
+    PRAGMA busy_timeout = 0"""
 
 
-def _counting() -> str:
-    """Count afresh, as an older release may have written since, and then keep count."""
-    script = "BEGIN IMMEDIATE; DELETE FROM counts;"
-    for table, (group, condition) in _COUNTED.items():
-        script += f"""INSERT INTO counts SELECT {group}, count(*) FROM {table}
-            WHERE {condition} GROUP BY 1, 2;""".format(table)
-        for change, row, step in (("INSERT", "new", 1), ("DELETE", "old", -1)):
-            script += f"""
-                CREATE TEMP TRIGGER {table}_{change} AFTER {change} ON {table} WHEN {condition}
-                BEGIN INSERT INTO counts VALUES ({group}, {step})
-                ON CONFLICT (space, name) DO UPDATE SET n = n + {step}; END;""".format(row)
-    return script + "COMMIT;"
-
-
-def _code(error: sqlite3.Error) -> int:
+def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -79,43 +36,90 @@ class SqliteFile:
         self.path, self._timeout_s = folder / "state.sqlite3", timeout_s
         self.repairs = 0
         self._db: sqlite3.Connection | None = None
+        self._opening: asyncio.Task[sqlite3.Connection] | None = None
+        self._inode = 0  # of the file that was opened
+        self._damaged = False
 
     async def run(self, work: Callable[[sqlite3.Connection], T], writes: bool = True) -> T:
         """Do `work` in a transaction."""
-        give_up_at = time.monotonic() + self._timeout_s
-        while db := self._db:
+        give_up_at, reopened = time.monotonic() + self._timeout_s, False
+        while True:
+            db = self._db or await self._connected(_OPENING_S)
             try:
                 with db:
                     db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
-                    return work(db)
+                    if self._inode_now() == self._inode:  # or another replica has repaired it
+                        return work(db)
             except sqlite3.Error as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
+                if _code(error) == sqlite3.SQLITE_BUSY and time.monotonic() < give_up_at:
+                    await asyncio.sleep(_LOCK_POLL_S)
+                    continue
+                if _code(error) not in _DAMAGED:
                     raise StoreAwayError(str(error)) from error
-            await asyncio.sleep(_LOCK_POLL_S)
-        raise StoreAwayError("the file is not open")
+                self._damaged = True
+            self.close()
+            if reopened:
+                raise StoreAwayError("the file was damaged or replaced again")
+            reopened = True
 
     async def probe(self) -> None:
-        self._db = self._db or await asyncio.to_thread(self._open)
-        await self.run(
-            lambda db: db.execute("REPLACE INTO probe VALUES (1, ?)", [os.urandom(8192)])
-        )
-
-    def _open(self) -> sqlite3.Connection:
-        try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            db = sqlite3.connect(
-                self.path, _OPEN_TIMEOUT_S, isolation_level=None, check_same_thread=False
-            )
-            db.executescript(SCHEMA + _counting())
-            db.executescript(
-                "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;"
-                "PRAGMA busy_timeout = 0"
-            )
-        except (OSError, sqlite3.Error) as error:
-            raise StoreSetupError(f"cannot write to {self.path} (--state-dir): {error}") from error
-        return db
+        if not self._db:
+            await self._connected(None)
+        noise = [os.urandom(8192)]
+        await self.run(lambda db: db.execute("REPLACE INTO probe VALUES (1, ?)", noise))
 
     def close(self) -> None:
         if self._db:
             self._db.close()
             self._db = None
+
+    def _inode_now(self) -> int:
+        try:
+            return self.path.stat().st_ino
+        except OSError:
+            return 0
+
+    async def _connected(self, timeout_s: float | None) -> sqlite3.Connection:
+        opening = self._opening = self._opening or asyncio.create_task(self._open())
+        await asyncio.wait([opening], timeout=timeout_s)
+        if not opening.done():
+            raise StoreAwayError("the file is being repaired")
+        return opening.result()
+
+    async def _open(self) -> sqlite3.Connection:
+        try:
+            self._db = await asyncio.to_thread(self._open_whole)
+            return self._db
+        except (OSError, sqlite3.Error) as error:
+            kind = StoreAwayError if _code(error) in _PASSING else StoreSetupError
+            raise kind(f"cannot write to {self.path} (--state-dir): {error}") from error
+        finally:
+            self._opening = None
+
+    def _open_whole(self) -> sqlite3.Connection:
+        """One replica at a time opens the file, and repairs it if that has not been done."""
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(self.path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if not (self._damaged and self._inode_now() == self._inode):
+                try:
+                    return self._connect()
+                except sqlite3.Error as error:
+                    if _code(error) not in _DAMAGED:
+                        raise
+            repair(self.path)
+            self.repairs += 1
+            return self._connect()
+        finally:
+            os.close(folder)
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite3.connect(self.path, _OPENING_S, isolation_level=None, check_same_thread=False)
+        try:
+            db.executescript(SCHEMA + counting() + _SERVING)
+        except sqlite3.Error:
+            db.close()
+            raise
+        self._inode, self._damaged = self._inode_now(), False
+        return db

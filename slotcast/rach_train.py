@@ -12,7 +12,7 @@ _FINE_TUNING_STEPS = 2500
 _WIDEST_DEFAULT = 512
 # The options that train each shipped model.
 _PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"cells": 7000, "steps": 21000, "width": 64},
+    "default": {"cells": 12000, "steps": 72000, "width": 48},
     "paper": {"cells": 1200, "steps": 1700, "width": 64, "rnn": "lstm", "dropout": 0.02},
 }
 
@@ -68,9 +68,12 @@ def train(
     out.mkdir(parents=True, exist_ok=True)  # fail now, not after the training
     if files:
         recipe: dict[str, Any] = {"steps": steps or _FINE_TUNING_STEPS}
-        folder, *tables = fine_tuning.fine_tune(
-            ModelFolder.find("rach"), counters.read(files), recipe["steps"], seed, ""
+        folder, tables, warns_worse = fine_tuning.fine_tune(
+            ModelFolder.find("rach"), counters.read(files), recipe["steps"], seed
         )
+        if warns_worse:
+            show(tables)
+            raise InputError(f"no model was written: the tuned one warns worse ({warns_worse})")
     else:
         asked = {"cells": cells, "steps": steps, "width": width, "rnn": rnn, "dropout": dropout}
         recipe = _PRESETS[preset] | {k: value for k, value in asked.items() if value is not None}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from models.rach import intervals
 from models.rach.inputs import SLOTTED, Steps
 from models.rach.knots import to_values
 from models.rach.layout import MAX_HORIZON_SLOTS, warning_slots
@@ -123,15 +124,8 @@ class Forecast:
         knots = len(to_values(self.steps.knots, int(self.step_slots.min()), *shape))
         correlation = self.correlation[:, :series, :knots]
         preambles = self.preambles[:, None, None]
-        below = _beta_binomial_sums(preambles, self.shares[:, :series, :knots], correlation)
-        tail = (1 - coverage) / 2
-        lower, upper = (
-            self._values(
-                np.minimum((below < level * below[-1]).sum(0, np.uint8), preambles, dtype="f"),
-                *shape,
-            )
-            for level in (tail, 1 - tail)
-        )
+        bounds = intervals.bounds(coverage, preambles, self.shares[:, :series, :knots], correlation)
+        lower, upper = (self._values(bound, *shape) for bound in bounds)
         mean = self.counts(*shape, series)
         if resolution_slots == 1:
             lower, upper = lower.round(), upper.round()
@@ -146,19 +140,3 @@ class Forecast:
 
 
 _BY_CELL = fields(Forecast)[1:]
-
-
-def _beta_binomial_sums(
-    trials: NDArray[np.int64], share: NDArray[np.float32], correlation: NDArray[np.float32]
-) -> NDArray[np.float64]:
-    """Probability of each count or fewer, times a constant: [most trials + 1, *share.shape]."""
-    total = 1 / correlation - 1
-    alpha = share.astype(np.float64).clip(1e-6, 1 - 1e-6) * total
-    count = np.arange(float(trials.max())).reshape(-1, 1, 1, 1)
-    left = np.maximum(trials - count, 0)
-    # Each probability over the one before; float64 holds the product for 64 trials.
-    weights = np.ones((len(count) + 1, *share.shape))
-    ratios = np.add(count, alpha, out=weights[1:])
-    ratios /= np.maximum(left - 1, 0) + (total - alpha)
-    ratios *= left / (count + 1)
-    return weights.cumprod(axis=0, out=weights).cumsum(axis=0, out=weights)

@@ -246,6 +246,18 @@ def _in_step(rng: np.random.Generator) -> Cell:
     return replace(cell, groups=(_background(rng, cell, load), events))
 
 
+def bursty_like(
+    rng: np.random.Generator, preambles: int, slot_ms: float, grants: float, detectable: float
+) -> Cell:
+    """A cell with these settings (NaN for no limit), and all else drawn at random."""
+    cell = _with_blind_receiver(rng, _settings(rng))
+    grants, detectable = np.nan_to_num([grants, detectable], nan=math.inf)
+    backoff_ms = max(cell.backoff_ms, round(slot_ms * rng.uniform(0, 4)))
+    cell = replace(cell, preambles=preambles, slot_ms=slot_ms, backoff_ms=backoff_ms)
+    cell = replace(cell, grants_per_slot=grants, detectable=detectable)
+    return _with_bursts(rng, cell, (0.15, 2))
+
+
 _Change = Callable[[np.random.Generator, Cell], Cell]
 
 

@@ -13,7 +13,7 @@ from models.rach import layout
 from models.rach.data.congestion import congested
 from models.rach.simulation.contention import Cell
 from models.rach.simulation.runs import Run, run
-from models.rach.simulation.scenarios import draw_cells
+from models.rach.simulation.scenarios import NAMED, draw_cells
 
 # Scenario, whether controllers act on it, and its share of the training cells. The shares are a
 # prior: with too few calm cells, the network expects a burst even in one that never has any.
@@ -53,7 +53,7 @@ _LONGEST_STREAM_SLOTS = 41_000
 _TICKS_PER_STEP = 10
 
 # What is known of a stream besides its counts. Loads are shares of capacity; NaN is not known.
-CONGESTED, OFFERED_LOAD, ARRIVED_LOAD, PASSING, LOG_BACKOFF_MS = range(5)
+CONGESTED, OFFERED_LOAD, ARRIVED_LOAD, PASSING, LOG_BACKOFF_MS = range(FACTS := 5)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Stream:
 
     conditions: NDArray[np.float64]  # [CONDITIONS]; those of the levers are not used
     counts: NDArray[Any]  # [2, values]: occupied and collided, summed by bin
-    facts: NDArray[np.float16]  # [5, ticks]: means over each tick
+    facts: NDArray[np.float16]  # [FACTS, ticks]: means over each tick
     tick_slots: int
     recorded: bool  # it can be reported only as it was
 
@@ -113,5 +113,11 @@ def plan(cells: int, seed: int, mix: Mix) -> list[tuple[list[Cell], int, int, bo
 
 
 def simulate(cells: int, seed: int, mix: Mix) -> list[Stream]:
-    runs = track(plan(cells, seed, mix), "simulating")
-    return [stream for arguments in runs for stream in streams_of(run(*arguments))]
+    """The reference cell's streams are listed twice, so that they are drawn twice as often."""
+    streams = []
+    for group, slots, own_seed, barred in track(plan(cells, seed, mix), "simulating"):
+        for cell, stream in zip(
+            group, streams_of(run(group, slots, own_seed, barred)), strict=True
+        ):
+            streams += [stream] * (2 if cell == NAMED["reference"] else 1)
+    return streams

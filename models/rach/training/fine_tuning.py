@@ -1,144 +1,208 @@
-"""Adapts a trained network to a user's traces, and says honestly whether that helped."""
+"""Adapts a trained network to a user's traces, and keeps it only if it warns no worse."""
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from models.errors import InputError
 from models.folders.folder import ModelFolder
-from models.rach.data.traces import NO_UPDATE, Traces
-from models.rach.evaluation.episodes import runs
-from models.rach.evaluation.forecasters import Flsp, Persistence
-from models.rach.evaluation.scoring import HISTORY_SLOTS, Score, Truth, mse_columns, score
-from models.rach.layout import LONGEST_TRAINED_BIN_SLOTS
+from models.rach import layout
+from models.rach.data.traces import Trace
+from models.rach.evaluation.forecasters import Persistence, Served
+from models.rach.evaluation.scoring import Score, mse_columns, score, share
+from models.rach.evaluation.simulated import traces_of
+from models.rach.evaluation.truth import Truth, congestion_of, history_updates, source_of
+from models.rach.inputs import LONGEST_TRAINED_BIN_STEPS
 from models.rach.predictor import Predictor
-from models.rach.simulation.runs import Streams, simulate
-from models.rach.simulation.simulator import Counts
-from models.rach.training.examples import TAIL_SLOTS, WINDOW_SLOTS, Recorded, side_by_side, windows
-from models.rach.training.fitting import BATCH_CELLS, FIRST_SEED, export, fit, load_network
+from models.rach.simulation.runs import Run, run
+from models.rach.simulation.scenarios import bursty_like
+from models.rach.training import corpus
+from models.rach.training.corpus import FIRST_SEED, Stream
+from models.rach.training.examples import side_by_side, windows
+from models.rach.training.fitting import export, fit, load_network
 from models.reports.results import ResultTable
 
 _TRAINING_END, _VALIDATION_END = 0.7, 0.85  # of each cell's updates
-_CROP_SLOTS = 3 * WINDOW_SLOTS + TAIL_SLOTS
-_CROPS = 2000
-_SIMULATED_IN_BATCH = 8
-_SIMULATED_CELLS = 64
+_SHORTEST_CROP_STEPS = 60
+_CROPS = 1000
+_RECORDED_IN_BATCH, _SIMULATED_IN_BATCH = 20, 12
+_SIMULATED_CELLS, _SIMULATED_STEPS, _MOST_SIMULATED_SLOTS = 48, 200, 40_000
 _CHECK_EVERY_STEPS = 100
 _PATIENCE_CHECKS = 4
-_LEARNING_RATE = 1.5e-3
+_LEARNING_RATE = 1e-3
 _CLEAR_GAIN = 0.01
+_MOST_LOST, _MOST_FALSE = 0.03, 0.01  # shares, by which a warning may differ through chance
 
 
-def _period(traces: Traces, begin: float, end: float) -> Traces:
+class Tuned(NamedTuple):
+    folder: ModelFolder
+    tables: list[ResultTable]
+    warns_worse: str  # how, if it does; such a model must not be kept
+
+
+def _period(traces: Sequence[Trace], begin: float, end: float) -> list[Trace]:
     """Each cell between two shares of its length, with earlier slots as unscored history."""
-    starts, slots = traces.start_slots, traces.update_slots
-    lengths = (starts != NO_UPDATE).sum(axis=1, keepdims=True)
-    first = np.maximum((lengths * begin).astype(int) - -(-HISTORY_SLOTS // slots), 0)
-    last = (lengths * end).astype(int)
-    chosen = first + np.arange((last - first).max())
-    past_end, chosen = chosen >= last, np.minimum(chosen, starts.shape[1] - 1)
-    cells = np.arange(len(starts))[:, None]
-    succeeded, collided = (
-        counts.reshape(len(starts), -1, slots)[cells, chosen].reshape(len(starts), -1)
-        for counts in (traces.succeeded, traces.collided)
+    parts = (
+        trace[max(int(len(trace) * begin) - history_updates(trace), 0) : int(len(trace) * end)]
+        for trace in traces
     )
-    kept_starts = np.where(past_end, NO_UPDATE, starts[cells, chosen])
-    return replace(traces, succeeded=succeeded, collided=collided, recorded_starts=kept_starts)
+    return [part for part in parts if len(part)]
 
 
-def _crops(traces: Traces, rng: np.random.Generator) -> Streams:
-    """Stretches with no gap in them, drawn at random, each starting on a bin."""
-    slots, stride = traces.update_slots, traces.bin_slots
-    spans = [
-        (cell, (first - 1) * slots, end * slots - _CROP_SLOTS)
-        for cell, joined in enumerate(traces.gaps() == 0)
-        for first, end in runs(joined[1:]) + 1
-        if (end - first + 1) * slots >= _CROP_SLOTS
+def _unlabelled(trace: Trace) -> bool:
+    """A receiver that goes blind hides its storms from the counts."""
+    return source_of(trace) == "counts" and math.isfinite(trace.settings.detectable)
+
+
+def _steps(trace: Trace) -> float:
+    return len(trace) * trace.settings.update_slots / int(layout.step_slots(trace.settings.slot_ms))
+
+
+def _stream(trace: Trace) -> Stream:
+    facts = np.full((corpus.FACTS, len(trace.occupied)), np.nan, np.float16)
+    if not _unlabelled(trace):
+        facts[corpus.CONGESTED] = congestion_of(trace)
+    collided = 0 * trace.occupied if trace.collided is None else trace.collided
+    conditions = replace(trace, levers=None).conditions()
+    counts = np.stack([trace.occupied, collided])
+    return Stream(conditions, counts, facts, trace.settings.bin_slots, recorded=True)
+
+
+def _crops(traces: Sequence[Trace], rng: np.random.Generator) -> list[Stream]:
+    """Stretches with no gap in them, drawn at random."""
+    unbroken = [
+        trace[first:end]
+        for trace in traces
+        for edges in [np.flatnonzero(np.append(trace.gaps()[1:], 1)) + 1]
+        for first, end in zip([0, *edges], edges, strict=False)
     ]
-    if not spans:
+    if not (unbroken := [each for each in unbroken if _steps(each) >= _SHORTEST_CROP_STEPS]):
         raise InputError(
-            f"fine-tuning needs {_CROP_SLOTS:,} slots with no gap in the first 70% of a cell"
+            f"fine-tuning needs {_SHORTEST_CROP_STEPS // 2} s, and at least {_SHORTEST_CROP_STEPS} "
+            "slots, with no gap in the first 70% of a cell"
         )
-    cell, first, last = np.array(spans).T
-    choices = (last - first) // stride + 1
-    drawn = rng.choice(len(spans), _CROPS, p=choices / choices.sum())
-    starts, cell = first[drawn] + rng.integers(choices[drawn]) * stride, cell[drawn]
-    succeeded, collided = (
-        np.stack(
-            [counts[c, start : start + _CROP_SLOTS] for c, start in zip(cell, starts, strict=True)]
-        )
-        for counts in (traces.succeeded, traces.collided)
+    steps = np.array([_steps(each) for each in unbroken])
+    crops = []
+    for drawn in rng.choice(len(steps), min(_CROPS, int(steps.sum()) // 10), p=steps / steps.sum()):
+        trace = unbroken[drawn]
+        updates = math.ceil(len(trace) * min(corpus.STREAM_STEPS / 2 / steps[drawn], 1))
+        first = rng.integers(len(trace) - updates + 1)
+        crops.append(_stream(trace[first : first + updates]))
+    return crops
+
+
+def _simulated_like(traces: Sequence[Trace], seed: int, barred: bool) -> Run:
+    """Cells with the traces' settings, under bursts of all kinds."""
+    rng = np.random.default_rng(seed)
+    settings = [traces[i].settings for i in rng.integers(len(traces), size=_SIMULATED_CELLS)]
+    cells = [bursty_like(rng, s.preambles, s.slot_ms, s.grants, s.detectable) for s in settings]
+    step_slots = max(int(layout.step_slots(each.slot_ms)) for each in settings)
+    slots = min(_SIMULATED_STEPS * step_slots + layout.MAX_HORIZON_SLOTS, _MOST_SIMULATED_SLOTS)
+    return run(cells, slots, seed, barred)
+
+
+def _warning(scored: Score) -> dict[str, float]:
+    truth, flagged = scored.truth, scored.flagged[:, 0]
+    calm = truth.watched & truth.far & ~truth.congestion_ahead[:, 0]
+    return scored.flag_columns() | {
+        "calm_flagged": share((flagged & calm).sum(), calm.sum()),
+        "updates_flagged": share(flagged.sum(), truth.watched.sum()),
+    }
+
+
+def _worse(before: Score, after: Score) -> str:
+    """How the second warns worse than the first, or nothing."""
+    was, now = _warning(before), _warning(after)
+    problems = {
+        "drops_flagged": now["drops_flagged"] < was["drops_flagged"] - _MOST_LOST,
+        "congestion_flagged": now["congestion_flagged"] < was["congestion_flagged"] - _MOST_LOST,
+        "calm_flagged": now["calm_flagged"] > was["calm_flagged"] + _MOST_FALSE,
+        # With no truth to go by, the flags that were raised before are taken to be right.
+        "updates_flagged": any(map(_unlabelled, before.truth.traces))
+        and now["updates_flagged"] < 0.9 * was["updates_flagged"],
+    }
+    return ", ".join(
+        f"{name.replace('_', ' ')} went from {was[name]:.0%} to {now[name]:.0%}"
+        for name, found in problems.items()
+        if found
     )
-    unknown = np.zeros(succeeded.shape, np.uint16), np.full(succeeded.shape, 100, np.uint8)
-    settings = traces.preambles[cell], traces.slot_ms[cell], np.full(_CROPS, 4.0)
-    return Streams(Counts(succeeded, collided, *unknown), *settings, np.full(_CROPS, np.nan))
 
 
 def _score(folder: ModelFolder, truth: Truth) -> Score:
-    return score(Flsp(truth.traces, Predictor(folder)), truth)
+    return score(Served(truth.timeline, Predictor(folder)), truth)
 
 
-def fine_tune(
-    base: ModelFolder, traces: Traces, steps: int, seed: int, command: str
-) -> tuple[ModelFolder, ResultTable]:
+def fine_tune(base: ModelFolder, traces: Sequence[Trace], steps: int, seed: int) -> Tuned:
     """Train on the first 70% of each cell, stop early on the next 15%, score on the last 15%.
 
-    A quarter of each batch is simulated barred traffic. Recordings do not show the demand behind
-    barring, and without it the network would forget how to advise.
+    Part of each batch is simulated, because recordings show neither the demand that advice rests
+    on nor, often, any congestion. For the same reason, other simulated cells test the warning.
     """
-    if traces.bin_slots > LONGEST_TRAINED_BIN_SLOTS:
-        raise InputError(f"fine-tuning takes bins of up to {LONGEST_TRAINED_BIN_SLOTS} slots")
-    rng = np.random.default_rng(seed)
+    cell = traces[0].settings
+    if max(_steps(trace[:1]) for trace in traces) > LONGEST_TRAINED_BIN_STEPS:
+        longest = LONGEST_TRAINED_BIN_STEPS * int(layout.step_slots(cell.slot_ms))
+        raise InputError(f"fine-tuning takes bins of up to {longest:,} slots")
+    rng, network = np.random.default_rng(seed), load_network(base)
     crops = _crops(_period(traces, 0, _TRAINING_END), rng)
     validation = Truth(_period(traces, _TRAINING_END, _VALIDATION_END))
     held_out = Truth(_period(traces, _VALIDATION_END, 1))
-    simulated = simulate(
-        "near-reference", _SIMULATED_CELLS, _CROP_SLOTS, FIRST_SEED + seed, barred=True
-    )
+    simulated = [
+        stream
+        for barred in (False, True)
+        for stream in corpus.streams_of(_simulated_like(traces, FIRST_SEED + seed + barred, barred))
+    ]
+    storms = traces_of(_simulated_like(traces, FIRST_SEED + seed + 2, barred=False))
+    exam = Truth([trace.coarsened(traces[0].split_known, cell.bin_slots) for trace in storms])
     batches = side_by_side(
-        windows(
-            crops,
-            BATCH_CELLS - _SIMULATED_IN_BATCH,
-            rng,
-            Recorded(traces.split_known, traces.bin_slots),
-        ),
-        windows(simulated, _SIMULATED_IN_BATCH, rng),
+        windows(crops, network.steps, _RECORDED_IN_BATCH, rng),
+        windows(simulated, network.steps, _SIMULATED_IN_BATCH, rng),
     )
 
-    network = load_network(base)
-    best = export(copy.deepcopy(network), command, seed)
-    best_mse, best_step = _score(best, validation).mse.mean(), 0
+    validated, examined = _score(base, validation), _score(base, exam)
+    best, best_mse, best_step = export(copy.deepcopy(network), seed), validated.mse.mean(), 0
 
     def stop(step: int) -> bool:
         nonlocal best, best_mse, best_step
         if step % _CHECK_EVERY_STEPS == 0 or step == steps:
-            candidate = export(copy.deepcopy(network), command, seed)
-            if (mse := _score(candidate, validation).mse.mean()) < best_mse:
-                best, best_mse, best_step = candidate, mse, step
+            candidate = export(copy.deepcopy(network), seed)
+            scored = _score(candidate, validation)
+            if scored.mse.mean() < best_mse and not (
+                _worse(validated, scored) or _worse(examined, _score(candidate, exam))
+            ):
+                best, best_mse, best_step = candidate, scored.mse.mean(), step
         return step - best_step >= _PATIENCE_CHECKS * _CHECK_EVERY_STEPS
 
     fit(network.train(), batches, steps, _LEARNING_RATE, stop)
-    return best, _verdict(base, best, held_out)
+    before, after = _score(base, held_out), _score(best, held_out)
+    warnings = [
+        {"cells": cells, "model": model, **_warning(scored)}
+        for cells, pair in {
+            "yours": (before, after),
+            "simulated": (examined, _score(best, exam)),
+        }.items()
+        for model, scored in zip(("before", "after"), pair, strict=True)
+    ]
+    title = "The warning, on the last 15% and on simulated storms in cells with the same settings"
+    tables = [_errors(before, after), ResultTable("warning", title, warnings)]
+    return Tuned(best, tables, _worse(before, after))
 
 
-def _verdict(base: ModelFolder, tuned: ModelFolder, truth: Truth) -> ResultTable:
-    scores = {
-        "persistence": score(Persistence(truth.traces), truth),
-        "before": _score(base, truth),
-        "after": _score(tuned, truth),
-    }
-    floor = truth.noise_floor()
+def _errors(before: Score, after: Score) -> ResultTable:
+    truth = before.truth
+    persistence, floor = score(Persistence(truth.timeline), truth), truth.noise_floor()
     rows = [
         {"model": name, **mse_columns(s.mse), "above_noise": s.mse.mean() - floor, **s.f1_columns()}
-        for name, s in scores.items()
+        for name, s in {"persistence": persistence, "before": before, "after": after}.items()
     ]
-    before, after = scores["before"].mse.mean(), scores["after"].mse.mean()
-    if after > (1 - _CLEAR_GAIN) * before or math.isclose(before, 0):
+    was, now = before.mse.mean(), after.mse.mean()
+    if now > (1 - _CLEAR_GAIN) * was or math.isclose(was, 0):
         verdict = "NO BETTER than before; keep the model that you have"
     else:
-        verdict = f"the MSE fell by {1 - after / before:.0%}"
+        verdict = f"the MSE fell by {1 - now / was:.0%}"
     return ResultTable(
         "held_out", f"On the last 15% of the traces, which training never saw: {verdict}", rows
     )

@@ -21,7 +21,7 @@ def fit(
     network: Network | PaperNetwork,
     batches: Batches,
     steps: int,
-    learning_rate: float = 4e-3,
+    learning_rate: float = 7e-3,
     stop: Callable[[int], bool] = lambda step: False,
 ) -> None:
     """Truncated backpropagation, with each stream's state carried from window to window."""

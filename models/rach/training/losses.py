@@ -13,7 +13,7 @@ from models.rach.layout import DEMAND_QUANTILES
 from models.rach.training.examples import SAMPLED_KNOTS, Window, span_edges
 from models.rach.training.network import Outputs
 
-_SURPRISE = 25  # times the forecast; a larger error counts linearly
+_IDLE_SHARE = 0.003  # of the preambles; well above it, no error is capped
 
 
 @cache
@@ -25,7 +25,7 @@ def _spans(steps: Steps) -> tuple[Tensor, Tensor, Tensor]:
     inside = edges[:-1, None] + lengths[:, None] * (np.arange(100) + 0.5) / 100
     means = interpolation(steps.knots.steps, inside.ravel()).reshape(-1, *inside.shape).mean(-1)
     usual = np.median(lengths[:10])
-    weights = np.where(lengths > 3 * usual, 0.4, np.minimum(lengths / usual, 1))
+    weights = np.where(lengths > 3 * usual, 0.25, np.minimum(lengths / usual, 1))
     matrix, length, weight = (
         torch.tensor(a, dtype=torch.float32) for a in (means, lengths, weights)
     )
@@ -36,25 +36,31 @@ def _forecast(out: Outputs, window: Window, steps: Steps) -> Tensor:
     """Squared error over the error that the network itself expects.
 
     The weight depends on the past alone, so the optimum is still the mean, but sudden bursts
-    that nothing could foresee no longer drown the rest. Only in an almost idle cell is the error
-    capped, so that the chance of such a burst does not put traffic in its forecast.
+    that nothing could foresee no longer drown the rest. An almost idle cell counts for more, and
+    its error is capped, so that the chance of such a burst does not put traffic in its forecast.
     """
     to_means, lengths, weights = (each.to(out.shares.device) for each in _spans(steps))
     means = out.shares @ to_means
     with torch.no_grad():
         trials = window.preambles * (window.step_slots * lengths).clamp(min=1)
         variance = means * (1 - means) * (out.correlation + 1 / trials)
-        weight = torch.rsqrt(variance + 1e-7) * weights * ~window.shares.isnan()
-        most = _SURPRISE * means[:, 2:] + 1e-3
+        level = means[:, 2:, :1]
+        idle = (level < _IDLE_SHARE) * 0.003 * trials / (means[:, 2:] + 1e-6)
+        weight = (torch.rsqrt(variance + 1e-7) + idle) * weights * ~window.shares.isnan()
+        most = level * (2 + (level / _IDLE_SHARE).square()) + 2 / trials
     error = (means - window.shares.nan_to_num()).abs()
     capped = torch.minimum(error, most)
     return (capped * (2 * error - capped) * weight).mean()
 
 
 def _spread(out: Outputs, window: Window) -> Tensor:
-    """Beta-binomial negative log-likelihood of raw counts, less a constant."""
+    """Beta-binomial negative log-likelihood of raw counts, less a constant.
+
+    It also trains the present level, which squared error is slow to learn in a quiet cell.
+    """
     counts, preambles = window.slot_counts.nan_to_num(), window.preambles
-    share = out.shares[..., SAMPLED_KNOTS].clamp(1e-6, 1 - 1e-5)
+    shares = torch.cat([out.shares[..., :1], out.shares[..., 1:].detach()], -1)
+    share = shares[..., SAMPLED_KNOTS].clamp(1e-6, 1 - 1e-5)
     total = 1 / out.correlation[..., SAMPLED_KNOTS] - 1
     alpha, beta = share * total, (1 - share) * total
     log_likelihood = (

@@ -29,14 +29,6 @@ _SHARED_SLOTS = 1000  # a longer update would keep the others in its batch waiti
 _ENCODE = {JSON: msgspec.json.Encoder().encode, MSGPACK: msgspec.msgpack.Encoder().encode}
 
 
-def _in_msgpack(request: str, answer: str) -> dict[str, Any]:
-    sent, answered = (
-        {"content": {MSGPACK: {"schema": {"$ref": f"#/components/schemas/{name}"}}}}
-        for name in (request, answer)
-    )
-    return {"requestBody": sent, "responses": {"200": answered}}
-
-
 def _is_long(update: Any) -> bool:
     """A look at an update that has not been checked yet."""
     try:
@@ -100,10 +92,8 @@ def router(runtime: Runtime) -> APIRouter:
             raise result
         return _ENCODE[JSON](result)
 
-    @routes.post(
-        "/slots", response_model=schemas.BulkAnswer, openapi_extra=_in_msgpack("Bulk", "BulkAnswer")
-    )
-    @direct()
+    @routes.post("/slots", response_model=schemas.BulkAnswer)
+    @direct(media=(JSON, MSGPACK))
     async def update_cells(body: schemas.Bulk, media: Media) -> bytes:
         """Many updates, answered in order; a bad one fails alone.
 
@@ -122,16 +112,10 @@ def router(runtime: Runtime) -> APIRouter:
             results.insert(row, encoding.failure(reply, row))
         return _ENCODE[media]({"results": results})
 
-    @routes.post(
-        "/slots/columns",
-        response_model=schemas.ColumnsAnswer,
-        openapi_extra=_in_msgpack("Columns", "ColumnsAnswer"),
-    )
-    @direct()
-    async def update_columns(body: SkipValidation[schemas.Columns], media: Media) -> bytes:  # type: ignore[valid-type]
+    @routes.post("/slots/columns", response_model=schemas.ColumnsAnswer)
+    @direct(media=(MSGPACK,))
+    async def update_columns(body: SkipValidation[schemas.Columns]) -> bytes:  # type: ignore[valid-type]
         """One tick of many cells, as columns in MessagePack: the fastest way in."""
-        if media != MSGPACK:
-            raise ApiError("unsupported_media_type", f"send the header Content-Type: {MSGPACK}")
         received = intake.from_columns(body)
         reply = await _update(cells, received, "packed")
         return _ENCODE[MSGPACK](encoding.as_columns(reply, received.updates.options, cells.model))

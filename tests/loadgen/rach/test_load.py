@@ -59,17 +59,7 @@ def test_a_stalled_service_shows_as_missed_deadlines(start):
 
 
 def test_failed_updates_give_a_non_zero_exit(start):
-    options = [
-        "--cells",
-        "3",
-        "--seconds",
-        "0.5",
-        "--columns",
-        "--control",
-        "forecast",
-        "--max-backoff-ms",
-        "960",
-    ]
+    options = "--cells", 3, "--seconds", 0.5, "--columns", "--control", "forecast"
     service = start(Service(max_streams=2, api_key="key"))
     report = load(service, *options, status=1, SLOTCAST_API_KEY="key")
     assert report["errors"] == [{"error": "too_many_streams", "count": 1}]

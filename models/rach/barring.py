@@ -1,7 +1,6 @@
 """What access barring to broadcast, given the forecast of demand."""
 
 from itertools import chain, repeat
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,16 +40,22 @@ def time_barred(
     return np.asarray(np.clip(np.add(change_s, before_s), 0, _BARRED_RANGE_S[1]))
 
 
-def advise(log_demand: Any, held: Any, barred_s: Any, delay_s: Any) -> Any:  # TEMPORARY
-    return factor(log_demand, held, barred_s, delay_s * 2, np.zeros(len(held)))
+def demand_at(
+    log_demand: NDArray[np.float32], windows: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The median and the high demand so many windows ahead, or in the last window."""
+    position = np.minimum(windows, DEMAND_WINDOWS - 1)[:, None, None]
+    weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position), 0)
+    median, high = (np.exp(np.vecdot(log_demand, weights)) - 0.5).T
+    return median, high
 
 
 def factor(
-    log_demand: NDArray[np.float32],
-    held: ArrayLike,
-    barred_s: NDArray[np.float64],
-    delay_windows: ArrayLike,
+    median: NDArray[np.float64],
+    high: NDArray[np.float64],
     planned: NDArray[np.float64],
+    held: NDArray[np.float64],
+    barred_s: NDArray[np.float64],
 ) -> NDArray[np.float64]:
     """The pass probability [cells] that keeps the load under capacity once it acts.
 
@@ -58,20 +63,17 @@ def factor(
     that only looks calm stays barred. It is the network's, or `planned` if that is more. Easing
     from `held`, the last advice, needs a margin.
     """
-    position = np.minimum(delay_windows, DEMAND_WINDOWS - 1)
-    weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position[..., None, None]), 0)
-    median, high = (np.exp(np.vecdot(log_demand, weights)) - 0.5).T[..., None]
     caution, margin = (
         np.interp(barred_s[:, None], _BARRED_RANGE_S, ends) for ends in (_CAUTION, _EASING_MARGIN)
     )
     # The harder a cell is barred, the longer a barred device waits, and the more caution costs.
-    demand = median + caution * FACTORS**2 * np.maximum(high - median, 0)
+    demand = median[:, None] + caution * FACTORS**2 * np.maximum(high - median, 0)[:, None]
     load = FACTORS * np.maximum(demand, planned[:, None])
     least, most = (
         FACTORS[np.maximum((load <= TARGET_LOAD * share).sum(axis=1) - 1, 1)]
         for share in (margin, 1)
     )
-    return np.asarray(np.clip(allowed(held), least, most))
+    return np.asarray(np.minimum(np.maximum(allowed(held), least), most))
 
 
 def planned_demand(

@@ -66,7 +66,7 @@ def advance(
         timetables = _with(timetables, watch.skip(tracking, timetables, gap_slots * slot_s))
     if reset is not None and np.count_nonzero(reset):
         memory = np.where(reset[:, None], np.float32(0), memory)
-        advice.forget(tracking, reset)
+        advice.forget(tracking, reset, conditions)
         timetables = _with(timetables, dict.fromkeys(reset.nonzero()[0].tolist(), b""))
 
     elapsed_s = last_s = fresh.slots * slot_s
@@ -99,7 +99,7 @@ def _observe(
     """Changes `kept.tracking` in place."""
     tracking, timetables = kept.tracking, kept.timetables
     memory, forecast = predictor.update(kept.memory, fresh)
-    tracking["seen_slots"] += fresh.slots
+    tracking["seen_slots"] = np.minimum(tracking["seen_slots"] + fresh.slots, watch.MOST_SEEN_SLOTS)
     watch.follow_load(tracking, forecast.arrivals, elapsed_s)
     expected = _expected(tracking, timetables)
     watch_s = expected.watch_s(elapsed_s) if expected else None
@@ -137,7 +137,7 @@ def _with(timetables: Sequence[bytes], changed: dict[int, bytes]) -> Sequence[by
 
 
 def _pieces(fresh: FreshSlots) -> Iterator[tuple[NDArray[np.intp], FreshSlots]]:
-    """Rows and their slots, a step's worth of whole bins at a time. The last piece has every row."""
+    """Rows and their slots, about a step of whole bins at a time. The last piece has every row."""
     bin_slots = fresh.conditions[:, layout.BIN_SLOTS].astype(np.int64)
     slot_ms = fresh.conditions[:, layout.SLOT_MS]
     values = -(-np.maximum(layout.step_slots(slot_ms), fresh.slots / _MOST_PIECES) // bin_slots)

@@ -14,21 +14,23 @@ from models.rach.timetable import TAIL_S, Timetable, samples_at
 TRACKING = np.dtype(
     [
         ("clock_s", "<f8"),  # since the cell was new, gaps included
-        ("seen_slots", "<i8"),  # by the network's memory
+        ("seen_slots", "<i4"),  # by the network's memory, up to MOST_SEEN_SLOTS
         ("usual_load", "<f4"),  # about the last minute's median of new devices, over capacity
         ("recording_s", "<f4"),  # until the recording ends; 0 with none under way
         ("advised_probability", "<f2"),  # 0 if no barring advice was asked for
-        ("barred_s", "<f2"),  # see `barring.time_barred`
+        ("barred_s", "<f4"),  # see `barring.time_barred`
         ("advised_backoff_ms", "<f4"),  # plus 1; 0 if no backoff advice was asked for
         ("usual_backoff_ms", "<f4"),
-        ("backed_off_s", "<f2"),  # see `backoff.advise`
-        ("surplus_s", "<f2"),  # see `advice.advise`
+        ("settling_s", "<f4"),  # until the backoff in force counts as the usual one again
+        ("backlog_s", "<f2"),  # devices beyond capacity, in seconds of it
         ("entries", "u1"),  # of the timetable; with the next, they say how to read it
         ("remembered", "u1"),  # bursts
     ]
 )
 
+MOST_SEEN_SLOTS = 2**30
 _USUAL_FOLLOWS_S = 20
+_MOST_USUAL_RATE = 0.05  # so that a slow cell's usual load rests on enough slots
 _USUAL_PULL = 0.15  # the most that one load counts for, so that a burst hardly moves it
 _MOST_SAMPLES = 96
 _LONGEST_HOLE_S = 2  # a longer gap spoils a recording
@@ -42,7 +44,7 @@ def follow_load(
     clock_s += elapsed_s
     early = elapsed_s / clock_s
     pull = _USUAL_PULL + 4 * early
-    rate = np.maximum(early, elapsed_s / (elapsed_s + _USUAL_FOLLOWS_S))
+    rate = np.maximum(early, np.minimum(elapsed_s / _USUAL_FOLLOWS_S, _MOST_USUAL_RATE))
     usual += np.minimum(np.maximum(load - usual, -pull), pull) * rate
 
 

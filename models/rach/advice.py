@@ -14,7 +14,7 @@ from models.rach.steps import Floats
 _STIRRING = math.log(0.7 + 0.5)  # as in `log_demand`: below this load nothing is worked out
 # Near capacity, chance alone makes a cell look overloaded for a moment, and acting on that costs
 # more than it saves. So as its usual load goes through this range, a cell needs ever more backlog.
-_BUSY_RANGE = (0.45, 0.58)
+_BUSY_RANGE = (0.68, 0.8)
 _PROOF_S, _PROOF_SLOTS = 1.0, 40
 _BACKOFF_FROM = 0.9  # of capacity, in the next step
 _BACKOFF_UNTIL = 1.0  # attempts over capacity
@@ -102,10 +102,11 @@ def _decide(
     backlog_s = cells["backlog_s"] + (forecast.arrivals - 1) * elapsed_s
     backlog_s = np.minimum(np.maximum(backlog_s, 0), _MOST_BACKLOG_S)
     proof_s = np.maximum(_PROOF_S, _PROOF_SLOTS * slot_ms / 1000)
-    proven = backlog_s >= proof_s * np.interp(usual_load, _BUSY_RANGE, (0, 1))
+    capacity = layout.capacity(*conditions[:, [layout.PREAMBLES, layout.GRANTS, layout.DETECTABLE]].T)
+    chance = 3 * np.sqrt(np.abs(usual_load) / capacity / np.minimum(forecast.step_slots, 25))
+    proven = backlog_s >= proof_s * np.interp(usual_load + chance, _BUSY_RANGE, (0, 1))
 
     # Backoff comes first: it acts at once, and delays only the devices that collide.
-    capacity = layout.capacity(*conditions[:, [layout.PREAMBLES, layout.GRANTS, layout.DETECTABLE]].T)
     attempts = -np.log(1.001 - forecast.shares[:, 2, 0]) * forecast.preambles / capacity
     draining = (attempts > np.maximum(_BACKOFF_UNTIL, 2.2 * usual_load**2 + 0.1)) | (
         forecast.congested_by[:, 0] > 0.5

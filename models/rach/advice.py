@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from models.rach import backoff, barring, layout
 from models.rach.expectation import Expectation
 from models.rach.forecast import Forecast
-from models.rach.steps import Floats
+from models.rach.inputs import Floats
 
 _STIRRING = math.log(0.7 + 0.5)  # as in `log_demand`: below this load nothing is worked out
 # Near capacity, chance alone makes a cell look overloaded for a moment, and acting on that costs
@@ -70,7 +70,14 @@ def advise(
 
     stirring = forecast.log_demand[:, 1].max(axis=1) > _STIRRING
     stirring |= (conditions[:, layout.PASS_PROBABILITY] < 1) | (usual_ms > levers.max_backoff_ms)
-    stirring |= tracking["barred_s"] + tracking["settling_s"] + tracking["backlog_s"] + planned[0] + planned[1] > 0
+    stirring |= (
+        tracking["barred_s"]
+        + tracking["settling_s"]
+        + tracking["backlog_s"]
+        + planned[0]
+        + planned[1]
+        > 0
+    )
     [rows] = (stirring & (bars | backs_off)).nonzero()
     advised = np.ones(len(tracking)), usual_ms.astype(float)
     if len(rows):
@@ -94,7 +101,10 @@ def _decide(
     """The pass probability and the backoff. It brings the rest of `cells` up to date."""
     slot_ms, usual_load = conditions[:, layout.SLOT_MS], cells["usual_load"]
     in_force = np.fmin(conditions[:, layout.PASS_PROBABILITY], 1)
-    in_force_ms, usual_ms = conditions[:, layout.BACKOFF_MS], cells["usual_backoff_ms"].astype(float)
+    in_force_ms, usual_ms = (
+        conditions[:, layout.BACKOFF_MS],
+        cells["usual_backoff_ms"].astype(float),
+    )
     held, held_ms = last(cells)
     held, held_ms = np.where(np.isnan(held), in_force, held), np.fmax(held_ms, 0)
     planned = planned + (planned > 0) * usual_load
@@ -102,7 +112,9 @@ def _decide(
     backlog_s = cells["backlog_s"] + (forecast.arrivals - 1) * elapsed_s
     backlog_s = np.minimum(np.maximum(backlog_s, 0), _MOST_BACKLOG_S)
     proof_s = np.maximum(_PROOF_S, _PROOF_SLOTS * slot_ms / 1000)
-    capacity = layout.capacity(*conditions[:, [layout.PREAMBLES, layout.GRANTS, layout.DETECTABLE]].T)
+    capacity = layout.capacity(
+        *conditions[:, [layout.PREAMBLES, layout.GRANTS, layout.DETECTABLE]].T
+    )
     chance = 3 * np.sqrt(np.abs(usual_load) / capacity / np.minimum(forecast.step_slots, 25))
     proven = backlog_s >= proof_s * np.interp(usual_load + chance, _BUSY_RANGE, (0, 1))
 
@@ -113,7 +125,7 @@ def _decide(
     )
     high = np.exp(forecast.log_demand[:, 1, 0]) - 0.5
     raised = held_ms > usual_ms
-    needed = (proven | raised) & (high * in_force > np.maximum(_BACKOFF_FROM, usual_load + 0.1) )
+    needed = (proven | raised) & (high * in_force > np.maximum(_BACKOFF_FROM, usual_load + 0.1))
     needed |= (raised & draining) | (planned[1] > 1) | (proven & (backlog_s > proof_s))
     wanted_ms = backoff.wanted(needed, held_ms, usual_ms, backlog_s, slot_ms)
     wanted_ms = backoff.allowed(np.maximum(wanted_ms, usual_ms), levers.max_backoff_ms, slot_ms)
@@ -124,12 +136,15 @@ def _decide(
     barred_s = barring.time_barred(cells["barred_s"], in_force, elapsed_s)
     median, high = barring.demand_at(forecast.log_demand, levers.delay_s / forecast.step_s)
     coming_s = backlog_s + np.maximum(median - 1, 0) * (levers.delay_s + 1)
-    absorbed_s = _ABSORBED * np.where(levers.max_backoff_ms > usual_ms, levers.max_backoff_ms, 0) / 1000
+    absorbed_s = (
+        _ABSORBED * np.where(levers.max_backoff_ms > usual_ms, levers.max_backoff_ms, 0) / 1000
+    )
     heeded = (proven & (coming_s >= absorbed_s)) | (np.minimum(held, in_force) < 1)
     factor = barring.factor(median * heeded, high * heeded, planned[0], held, barred_s)
 
     ours = (backoff_ms > usual_ms) | (
-        (cells["settling_s"] > 0) & (in_force_ms > np.maximum(usual_ms, np.minimum(levers.max_backoff_ms / 2, 479)))
+        (cells["settling_s"] > 0)
+        & (in_force_ms > np.maximum(usual_ms, np.minimum(levers.max_backoff_ms / 2, 479)))
     )
     cells["settling_s"] = np.where(ours, _SETTLES_S, np.maximum(cells["settling_s"] - elapsed_s, 0))
     cells["backlog_s"], cells["barred_s"] = backlog_s, np.maximum(barred_s, 0.01 * (factor < 1))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach.steps import Floats
+from models.rach.inputs import Floats
 
 # TS 36.321 tables 7.2-1 and 7.2-2, and TS 38.321 table 7.2-1. LTE's ends at 960.
 LTE_AND_NR_MS = np.array([0, 10, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 960, 1920.0])

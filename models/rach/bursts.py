@@ -16,7 +16,7 @@ BURST = np.dtype([("start_s", "<f8"), ("size", "<f2")])
 
 HYSTERESIS = 0.15  # a burst ends this far below the load at which it began
 _SIZE_RATIO = 2.5  # bursts within this factor may be the same devices'
-_KEPT_NEWEST, _KEPT = 48, 96
+_KEPT_NEWEST, _KEPT, _SEARCHED = 48, 96, 48
 
 # A period is tried as a half to a sixth of the time since an earlier burst, at three jitters.
 _TURNS = np.arange(2, 7)
@@ -71,20 +71,27 @@ def alike(sizes: NDArray[np.floating], size: float) -> NDArray[np.bool_]:
     return (ratio < _SIZE_RATIO) & (ratio > 1 / _SIZE_RATIO)
 
 
-def remember(history: NDArray[np.void], burst: Burst) -> NDArray[np.void]:
-    """The newest bursts and the largest older ones, so that small ones hide no daily one."""
-    history = history[history["start_s"] > burst.start_s - _TURNS[-1] * MAX_PERIOD_S]
+def remember(
+    history: NDArray[np.void], explained: NDArray[np.bool_], burst: Burst
+) -> NDArray[np.void]:
+    """The newest bursts and the largest older ones, so that small ones hide no daily one.
+
+    Of the older ones, those go first that a timetable has `explained`.
+    """
+    kept = history["start_s"] > burst.start_s - _TURNS[-1] * MAX_PERIOD_S
     if len(history) >= _KEPT:
-        history = np.delete(history, history["size"][:-_KEPT_NEWEST].argmin())
-    return np.frombuffer(
-        history.tobytes() + np.array((burst.start_s, burst.size), BURST).tobytes(), BURST
-    )
+        kept[(history["size"] * ~explained)[:-_KEPT_NEWEST].argmin()] = False
+    newest = np.array((burst.start_s, burst.size), BURST)
+    return np.frombuffer(history[kept].tobytes() + newest.tobytes(), BURST)
 
 
-def period_of(history: NDArray[np.void], burst: Burst) -> Period | None:
+def period_of(
+    history: NDArray[np.void], explained: NDArray[np.bool_], burst: Burst
+) -> Period | None:
     """The period that puts earlier bursts in step with this one, if chance would hardly do so."""
-    ago_s = burst.start_s - history["start_s"][alike(history["size"], burst.size)][::-1]
-    if len(ago_s) < 2:
+    similar = alike(history["size"], burst.size).nonzero()[0][: -_SEARCHED - 1 : -1]
+    ago_s, own = burst.start_s - history["start_s"][similar], ~explained[similar]
+    if np.count_nonzero(own) < 2:
         return None
     spans_s = ago_s[1:, None]
     between = np.arange(1, len(ago_s))[:, None]  # bursts inside each span
@@ -103,6 +110,8 @@ def period_of(history: NDArray[np.void], burst: Burst) -> Period | None:
     log_odds *= (periods_s >= np.maximum(MIN_PERIOD_S, 30 * _JITTERS_S)) & (
         periods_s <= MAX_PERIOD_S
     )
+    # Bursts that are in step for a known reason may fill turns, but cannot found a period.
+    log_odds *= ((np.abs(errors) < 3) & own[nearest]) @ _BY_TURNS + own[1:, None] >= 2
     if log_odds.max() <= 0:
         return None
 

@@ -66,9 +66,10 @@ class Timetable:
         """Learn from the recording, and clear it. A burst begins at a load of `level`."""
         for burst in bursts.found_in(self.samples, level):
             owners = [entry for entry in self.entries if self._claim(entry, burst, usual_load)]
-            if not owners:
-                self._look_for_period(burst, usual_load)
-            self.history = bursts.remember(self.history, burst)
+            explained = self._explained()
+            if not owners and (period := bursts.period_of(self.history, explained, burst)):
+                self._add(period, burst, usual_load)
+            self.history = bursts.remember(self.history, explained, burst)
         for entry in self.entries:
             self._count_misses(entry)
         self.entries = [entry for entry in self.entries if entry["missed"] < _FORGOTTEN_AFTER]
@@ -117,10 +118,14 @@ class Timetable:
         sizes = np.append(self.history["size"][near][:1], burst.size)
         return int(bursts.alike(sizes, entry["size"]).sum()) == 2
 
-    def _look_for_period(self, burst: Burst, usual_load: float) -> None:
-        found = bursts.period_of(self.history, burst)
-        if not found:
-            return
+    def _explained(self) -> NDArray[np.bool_]:
+        """Which of the remembered bursts came at a turn of some entry."""
+        explained = np.zeros(len(self.history), bool)
+        for entry in self.entries:
+            explained |= _in_step(entry, self.history["start_s"] - entry["start_s"])
+        return explained
+
+    def _add(self, found: bursts.Period, burst: Burst, usual_load: float) -> None:
         entry = np.zeros(1, ENTRY)[0]
         entry["start_s"], entry["period_s"] = found.last_start_s, found.period_s
         entry["jitter_s"], entry["seen"] = found.jitter_s, found.seen
@@ -161,8 +166,13 @@ def _count(entry: np.void, came: bool) -> None:
 def _includes(entry: np.void, other: np.void) -> bool:
     """Whether every turn of `other` is one of `entry`'s."""
     spans_s = np.array([other["period_s"], other["start_s"] - entry["start_s"]])
+    return bool(_in_step(entry, spans_s).all())
+
+
+def _in_step(entry: np.void, spans_s: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which of these times are whole periods."""
     off_s = spans_s - np.rint(spans_s / entry["period_s"]) * entry["period_s"]
-    return bool((np.abs(off_s) < ON_TIME_JITTERS * entry["jitter_s"]).all())
+    return np.asarray(np.abs(off_s) < ON_TIME_JITTERS * entry["jitter_s"])
 
 
 def _learn_shape(

@@ -102,7 +102,9 @@ def period_of(
     # Each inner turn's likelihood if the bursts recur, over that if they fall anywhere in the span.
     chance_per_s = np.maximum(between - (_INNER_OF - 2) / 2, 1) / spans_s
     density = np.exp(-np.minimum(errors**2, 100) / 2) / (_JITTERS_S * math.sqrt(2 * math.pi))
-    log_odds = np.log((1 - _MISSED_SHARE) * density / chance_per_s + _MISSED_SHARE) @ _BY_TURNS
+    odds = (1 - _MISSED_SHARE) * density / chance_per_s + _MISSED_SHARE
+    # A burst that is in step for a known reason may fill a turn, but is little evidence.
+    log_odds = np.log(np.where(own[nearest], odds, np.minimum(odds, 3))) @ _BY_TURNS
     # Every span is one more try, and a false period misleads for longer the more bursts it spans.
     tries = (between + 1) * math.log(MAX_PERIOD_S / MIN_PERIOD_S)
     log_odds -= np.log(tries * np.maximum(2 * between / _TURNS, 1) * _LEAST_ODDS)
@@ -110,7 +112,6 @@ def period_of(
     log_odds *= (periods_s >= np.maximum(MIN_PERIOD_S, 30 * _JITTERS_S)) & (
         periods_s <= MAX_PERIOD_S
     )
-    # Bursts that are in step for a known reason may fill turns, but cannot found a period.
     log_odds *= ((np.abs(errors) < 3) & own[nearest]) @ _BY_TURNS + own[1:, None] >= 2
     if log_odds.max() <= 0:
         return None

@@ -1,6 +1,7 @@
 """Which MQTT broker to use, and how. No message here repeats the URL, which may hold a password."""
 
 import hashlib
+import re
 import socket
 import ssl
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ TOPICS = (
     "v3/+/devices/+/up",
     "v3/+/devices/+/join",
 )
+_TOPIC_FILTER = re.compile(r"((\+|[^/+#]*)/)*(\+|#|[^/+#]*)")
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 
 
@@ -43,11 +45,13 @@ class Broker:
             topics, [client_id] = query.pop("topic", TOPICS), query.pop("client_id", [""])
             if not host or url.scheme not in _PORTS or url.path.strip("/") or query:
                 raise ValueError
+            if not all(map(_TOPIC_FILTER.fullmatch, topics)):
+                raise ValueError
             host.encode("idna")
         except (ValueError, KeyError):
             raise InputError(
                 f"{option('mqtt_url')} should be like mqtts://user@host:8883, with no query but "
-                "topic= and client_id=; give the password in SLOTCAST_MQTT_PASSWORD"
+                "topic=FILTER and client_id=NAME; give the password in SLOTCAST_MQTT_PASSWORD"
             ) from None
         password = unquote(url.password) if url.password else None
         if settings.mqtt_password:

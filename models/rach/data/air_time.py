@@ -9,7 +9,7 @@ from models.rach.data.log_formats import DAY_S, Entry
 
 WRAP_MS = 10_240  # 1,024 frames
 _DISORDER_MS = 200  # by which threads may write their entries out of order
-_SURE_STEP_MS = WRAP_MS / 4  # a step this short by the clock cannot hide a wrap
+_SURE_DRIFT_MS = 200  # less may be the log's own delays
 FEWEST_OCCASIONS = 40  # that show their spacing
 
 
@@ -27,7 +27,7 @@ class AirClock:
 
     def __init__(self, first: Entry) -> None:
         self._last = first
-        self._air_ms = self._clock_ms = 1000.0
+        self._air_ms = self._clock_ms = 1.0  # summed over the steps that could hide no wrap
 
     def step_ms(self, entry: Entry, silent_ms: float) -> tuple[float, bool]:
         """The time since the entry before, and whether the base station restarted in it.
@@ -39,12 +39,14 @@ class AirClock:
         if math.isnan(entry.air_ms):
             return clock_ms, False
         timed = not math.isnan(clock_ms)
-        expected = max(clock_ms * self._air_ms / self._clock_ms if timed else silent_ms, 0)
+        drifts = abs(self._air_ms - self._clock_ms) > _SURE_DRIFT_MS
+        pace = self._air_ms / self._clock_ms if drifts else 1
+        expected = max(clock_ms * pace if timed else silent_ms, 0)
         step = (entry.air_ms - last.air_ms + _DISORDER_MS) % WRAP_MS - _DISORDER_MS
         # A count that fell back sooner than it could have wrapped has begun again.
         if entry.restarted or (timed and entry.air_ms < last.air_ms and step > 4 * expected + 2000):
             return max(clock_ms if timed else silent_ms, 0), True
-        if 0 <= clock_ms < _SURE_STEP_MS and step < _SURE_STEP_MS:
+        if clock_ms >= 0 and expected < WRAP_MS / 2 and step < WRAP_MS / 2:
             self._air_ms += step
             self._clock_ms += clock_ms
         return step + WRAP_MS * max(round((expected - step) / WRAP_MS), 0), False
@@ -69,5 +71,5 @@ def spacing_ms(air_ms: Sequence[float], jitter_ms: float, longest_ms: float) -> 
         places = np.count_nonzero(uses > uses.max() / 10)
         if widths.max() > jitter_ms or len(times) < 5 * len(uses):
             break
-        found, period = period / places, period * 2
+        found, period = period / int(places), period * 2
     return found

@@ -88,7 +88,7 @@ class DetectionCounter:
         silent_ms = max(self._filled - self.position, 0) * slot_ms
         step_ms, restarted = self._clock.step_ms(entry, silent_ms)
         position = self.position + step_ms / slot_ms
-        if restarted or step_ms > LONGEST_SILENCE_S * 1000:
+        if self._cells and (restarted or step_ms > LONGEST_SILENCE_S * 1000):
             yield from self.finish()
             position = math.ceil(max(position, self._closed))
             self._closed = max(self._closed, self._update_start(position))

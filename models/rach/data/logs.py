@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -44,13 +44,6 @@ class Lines:
         whole, newline, rest = (self._rest + block).rpartition(b"\n")
         self._rest = rest[-BLOCK_BYTES:]
         return (whole + newline).decode("utf-8-sig", errors="replace")
-
-
-def blocks(file: BinaryIO) -> Iterator[str]:
-    lines = Lines()
-    while block := file.read(BLOCK_BYTES):
-        yield lines.add(block)
-    yield lines.add(b"\n")
 
 
 class LogReader:
@@ -110,7 +103,7 @@ class LogReader:
         """At first, and then whenever there are ten times as many: a live log has no end."""
         assert self._finder
         dedicated = (
-            f"numbered {self._settings.preambles} or more, as dedicated preambles; if they contend, "
+            f"numbered {self._settings.preambles} or more, which are dedicated; if they contend, "
             f"raise {option('preambles')}"
         )
         repeated = "that came within a period of another, perhaps from a cell with no pci"
@@ -235,9 +228,11 @@ def _sample(occasions: list[float], entry: Entry) -> bool:
 
 
 def log_updates(path: Path, reader: LogReader) -> Iterator[Update]:
+    lines = Lines()
     with open_bytes(path) as file:
-        for text in blocks(file):
-            yield from reader.read(text)
+        while block := file.read(BLOCK_BYTES):
+            yield from reader.read(lines.add(block))
+    yield from reader.read(lines.add(b"\n"))
     yield from reader.finish()
 
 

@@ -14,7 +14,7 @@ from models.rach.data.counting import Update
 from models.rach.data.detection_tables import holds_detections
 from models.rach.data.file_options import FileOptions, refuse_slow_counters
 from models.rach.data.log_formats import DETECTIONS, FORMATS, looks_like_a_log, recognise
-from models.rach.data.logs import LogReader, blocks, log_updates, traces_of_updates
+from models.rach.data.logs import BLOCK_BYTES, Lines, LogReader, log_updates, traces_of_updates
 from models.rach.data.table_columns import read_rach_table
 from models.rach.data.traces import Trace, counted
 
@@ -32,7 +32,7 @@ def open_file(path: Path, options: FileOptions) -> Log | list[Rows]:
         return list(npz_rows(path, options))
     if options.format in FORMATS or not (options.format or suffix in BINARY_SUFFIXES):
         with open_bytes(path) as file:
-            head = next(blocks(file))
+            head = Lines().add(file.read(BLOCK_BYTES) + b"\n")
         if options.format or recognise(head, path) or looks_like_a_log(head[:100_000]):
             return reader, log_updates(path, reader)
     refuse_slow_counters(path, (options.bin_slots or 1) * (options.slot_ms or USUAL_SLOT_MS) / 1000)

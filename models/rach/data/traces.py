@@ -129,7 +129,7 @@ def clock_text(seconds: float, timezone: str | None = None) -> str:
     """To a tenth of a second, and with its date if it has one."""
     dated = seconds > _EARLIEST_DATE_S
     time = datetime.fromtimestamp(round(seconds, 1), ZoneInfo((dated and timezone) or "UTC"))
-    return time.strftime("%Y-%m-%d " * dated + "%H:%M:%S.%f")[:-5]
+    return time.strftime("%Y-%m-%d %H:%M:%S.%f" if dated else "%H:%M:%S.%f")[:-5]
 
 
 def counted(number: int, noun: str) -> str:

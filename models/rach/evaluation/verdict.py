@@ -21,7 +21,7 @@ TERMS = {
     "congestion": "Fewer than a quarter of attempts get through, for 1.25 s or more.",
     "flag": "The service's warning: congestion is more likely than not within the horizon.",
     "horizon": "How far ahead a forecast looks, in slots.",
-    "flsp": "The model as it is served. FLSP (Fast LiveStream Prediction) keeps its memory of a "
+    "flsp": "The model as it is served. FLSP (Fast LiveStream Predictor) keeps its memory of a "
     "cell from one update to the next.",
     "persistence": "The plain rule to beat: the last half second's mean goes on, and a cell is "
     "flagged when over 55% of its preambles are in use.",

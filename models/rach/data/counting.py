@@ -90,7 +90,7 @@ class DetectionCounter:
         position = self.position + step_ms / slot_ms
         if self._cells and (restarted or step_ms > LONGEST_SILENCE_S * 1000):
             yield from self.finish()
-            position = math.ceil(max(position, self._closed))
+            position = max(round(position), self._closed)
             self._closed = max(self._closed, self._update_start(position))
             for pending in self._cells.values():
                 pending.start_slot = self._closed

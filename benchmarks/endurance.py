@@ -20,7 +20,8 @@ import uvloop
 from benchmarks.throughput import BULK, fill, measure
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, resident_bytes
 from harness.processes import Redis, Service
-from models.reports.results import ResultTable, show
+from models.reports.results import ResultTable
+from slotcast.tables import show
 
 SIZE = BULK["bulk"]
 PERIODS = 10

@@ -1,4 +1,4 @@
-"""Updates a second on one core: slotcast beside the same ONNX model behind other servers.
+"""Updates a second on one core: slotcast beside release 0.2.0, and its model behind other servers.
 
     make bench
 
@@ -8,42 +8,44 @@ Servers run on core 0; wrk and Redis on core 1. The cases alternate, and medians
 import argparse
 import json
 import subprocess
+import sys
 import time
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import httpx
 import psutil
-from tqdm import tqdm
 
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, cpu_seconds, paused, resident_bytes
-from harness.cells import post_bulk, update
+from harness.cells import as_columns, post_msgpack, redis_key, update
 from harness.processes import SLOTCAST, Process, Redis, Service, clean_environment, free_port
-from models.reports.results import ResultTable, show
+from models.reports.results import ResultTable
+from slotcast.tables import show
 
 ROOT = Path(__file__).parents[1]
-SINGLE = "/cells/{}/slots"
+RELEASE_COMMIT = "d680333"  # 0.2.0
+SINGLE, COLUMNS = "/cells/{}/slots", "/slots/columns"
 BULK = {"bulk": 250, "connections": 4, "cells": 2000}
+IN_FULL = {"coverage": 0.9, "barring": {"pass_probability": 1}}
+MANY_CELLS = 100_000
 
-# What is compared: the measure, the two cases, and the target for their ratio.
+# What is compared: the measure, and the two cases.
 RATIOS = (
-    ("updates_per_s", "slotcast, single", "plain FastAPI", ">= 4"),
-    ("updates_per_s", "slotcast, single", "LitServe", ">= 15"),
-    ("updates_per_s", "slotcast, single", "mosec", ">= 0.6"),
-    ("updates_per_s", "slotcast, bulk JSON", "plain FastAPI", ">= 8"),
-    ("updates_per_s", "slotcast, bulk JSON", "mosec", ">= 2"),
-    ("updates_per_s", "slotcast, bulk MessagePack", "mosec", ">= 4"),
-    ("updates_per_s", "slotcast, bulk JSON", "mosec, bulk JSON", ""),
-    ("updates_per_s", "slotcast, bulk MessagePack", "mosec, bulk MessagePack", ""),
-    ("p50_ms", "slotcast on SQLite, idle", "empty route, idle", "<= 3"),
-    ("per_cpu_s", "slotcast, single", "slotcast, single, 100,000 cells", "<= 1.2"),
-    (
-        "per_cpu_s",
-        "slotcast, bulk MessagePack",
-        "slotcast, bulk MessagePack, 100,000 cells",
-        "<= 1.2",
-    ),
+    ("updates_per_s", "slotcast, columns", "0.2.0, bulk MessagePack"),
+    ("updates_per_s", "slotcast, columns", "mosec, bulk MessagePack"),
+    ("updates_per_s", "slotcast, columns", "mosec, columns"),
+    ("updates_per_s", "slotcast, bulk MessagePack", "mosec, bulk MessagePack"),
+    ("updates_per_s", "slotcast, bulk JSON", "mosec, bulk JSON"),
+    ("updates_per_s", "slotcast, single", "mosec, single"),
+    ("updates_per_s", "slotcast, single", "plain FastAPI"),
+    ("updates_per_s", "slotcast, single", "LitServe"),
+    ("p50_ms", "slotcast on SQLite, idle", "empty route, idle"),
+    ("cpu_us", "slotcast, bulk JSON, intervals and advice", "slotcast, bulk JSON"),
+    ("cpu_us", "slotcast, columns, intervals and advice", "slotcast, columns"),
+    ("cpu_us", "slotcast, columns, 100,000 cells", "slotcast, columns"),
 )
 
 
@@ -68,7 +70,7 @@ class Peer(Process):
         return super().stop()
 
 
-def measure(server, traffic, seconds):
+def measure(server, traffic, seconds, redis=None):
     """Only successful updates count; in slotcast's case, only those applied and stored."""
 
     def applied():
@@ -77,13 +79,15 @@ def measure(server, traffic, seconds):
 
     ours = isinstance(server, Service)
     before = applied() if ours else 0
-    cpu_before_s = cpu_seconds(server)
+    processes = {"cpu_us": server} | ({"redis_us": redis} if ours and redis else {})
+    cpu_s = {name: cpu_seconds(process) for name, process in processes.items()}
     result = traffic.drive(server.url, seconds)
-    cpu_s = cpu_seconds(server) - cpu_before_s
+    cpu_s = {name: cpu_seconds(process) - cpu_s[name] for name, process in processes.items()}
     updates = result["ok"] * (traffic.bulk or 1)
     if ours:
         updates = min(updates, applied() - before)
-    return result | {"updates_per_s": updates / result["seconds"], "per_cpu_s": updates / cpu_s}
+    costs = {name: spent_s / max(updates, 1) * 1e6 for name, spent_s in cpu_s.items()}
+    return result | {"updates_per_s": updates / result["seconds"], "redis_us": 0} | costs
 
 
 def busiest_share(server, process, seconds):
@@ -101,103 +105,152 @@ def busiest_share(server, process, seconds):
 def with_load_generator(every, seconds):
     """Can `slotcast load`, on the driver's core, push as hard as wrk did just before it?"""
     rows = []
-    for name, option in (("bulk JSON", "--bulk"), ("bulk MessagePack", "--msgpack")):
+    for name, option in (("bulk JSON", "--bulk"), ("columns", "--columns")):
         service, traffic = every[f"slotcast, {name}"]
-        flat_out = ["--cells", "2000", "--speed", "40", "--seconds", str(seconds), option]
+        by_wrk = measure(service, traffic, seconds)["updates_per_s"]
+        flat_out = ["--cells", "2000", "--speed", "100", "--seconds", str(seconds + 1), option]
         command = [*DRIVER_CORE, *SLOTCAST, "load", "--url", service.url, "--json", *flat_out]
-        runs = []
-        for _ in range(3):
-            by_wrk = measure(service, traffic, seconds)["updates_per_s"]
-            with subprocess.Popen(command, stdout=subprocess.PIPE, env=clean_environment()) as load:
-                busy = busiest_share(service, load, seconds)
-                report = json.load(load.stdout)
-            achieved = report["rate"][0]["achieved_per_s"]
-            runs.append((achieved, achieved / by_wrk, busy, report["latency"][0]["own_cpu_share"]))
-        medians = map(median, zip(*runs, strict=True))
-        names = "updates_per_s", "share_of_wrk", "server_cpu_share", "own_cpu_share"
-        rows.append({"case": name, **dict(zip(names, medians, strict=True))})
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=clean_environment()) as load:
+            busy = busiest_share(service, load, seconds)
+            achieved = json.load(load.stdout)["rate"][0]["achieved_per_s"]
+        shares = {"share_of_wrk": achieved / by_wrk, "server_cpu_share": busy}
+        rows.append({"case": name, "updates_per_s": achieved, **shares})
     return rows
 
 
 def fill(service, cells, prefix="cell"):
-    body = update(0, 100, horizon_slots=1)
+    body = as_columns([update(0, 100, horizon_slots=1)] * 2000)
     for first in range(0, cells, 2000):
-        post_bulk(service, [body | {"cell_id": f"{prefix}-{first + n}"} for n in range(2000)])
+        cell_ids = [f"{prefix}-{first + n}" for n in range(2000)]
+        post_msgpack(service, COLUMNS, body | {"cell_id": cell_ids})
 
 
-def cases(stack, python):
-    def ours(**settings):
-        return stack.enter_context(Service(prefix=SERVER_CORE, **settings))
+def check_out_release(folder):
+    """The start of a command line that runs release 0.2.0's code, with no telemetry."""
+    archive = subprocess.check_output(["git", "archive", RELEASE_COMMIT], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return *SERVER_CORE, "env", f"PYTHONPATH={folder}", "ORT_DISABLE_TELEMETRY=1"
 
-    redis = stack.enter_context(Redis("--appendonly", "no", prefix=DRIVER_CORE))
-    few, many, lone = ours(redis_url=f"{redis.url}/0"), ours(redis_url=f"{redis.url}/1"), ours()
-    plain, litserve, mosec = (
-        stack.enter_context(Peer(python, n)) for n in ("fastapi", "litserve", "mosec")
-    )
+
+def model_alone(release, rounds):
+    script = [sys.executable, "-P", ROOT / "benchmarks/model_alone.py"]
+    commands = [*SERVER_CORE, *script], [*release, *script, "0.2.0"]
+    environment = clean_environment(PYTHONPATH=str(ROOT), OPENBLAS_NUM_THREADS="1")
+    runs = [
+        [float(subprocess.check_output(command, env=environment)) for command in commands]
+        for _ in range(rounds)
+    ]
+    ours_us, released_us = map(median, zip(*runs, strict=True))
+    return {"cpu_us": ours_us, "release_cpu_us": released_us, "ratio": ours_us / released_us}
+
+
+def servers(stack, redis, release, python):
+    """Starts each server when it is first asked for by name."""
+    ours = {"few": (0, SERVER_CORE), "many": (1, SERVER_CORE), "release": (2, release)}
+
+    @cache
+    def server(name):
+        if name == "lone":
+            return stack.enter_context(Service(SERVER_CORE))
+        if name in ours:
+            database, prefix = ours[name]
+            return stack.enter_context(Service(prefix, redis_url=f"{redis.url}/{database}"))
+        return stack.enter_context(Peer(python, name))
+
+    return server
+
+
+def cases():
+    """Each one's server, and its traffic."""
+
+    def bulk(path, form, prefix="cell", **changes):
+        return Traffic(path, **BULK | changes, form=form, prefix=prefix)
+
     return {
-        "empty route": (plain, Traffic("/empty")),
-        "plain FastAPI": (plain, Traffic("/predict")),
-        "LitServe": (litserve, Traffic("/predict", connections=128)),
-        "mosec": (mosec, Traffic("/predict", connections=128)),
-        "slotcast, single": (few, Traffic(SINGLE, connections=128, prefix="single")),
-        "slotcast, bulk JSON": (few, Traffic("/slots", **BULK, prefix="json")),
-        "slotcast, bulk MessagePack": (few, Traffic("/slots", **BULK, packed=True)),
-        "mosec, bulk JSON": (mosec, Traffic("/bulk", **BULK)),
-        "mosec, bulk MessagePack": (mosec, Traffic("/packed", **BULK, packed=True)),
-        "slotcast, bulk MessagePack, 100,000 cells": (
-            many,
-            Traffic("/slots", **BULK | {"cells": 100_000}, packed=True),
+        "slotcast, columns": ("few", bulk(COLUMNS, "columns")),
+        "mosec, columns": ("mosec", bulk("/columns", "columns")),
+        "slotcast, bulk MessagePack": ("few", bulk("/slots", "packed", "packed")),
+        "mosec, bulk MessagePack": ("mosec", bulk("/packed", "packed")),
+        "0.2.0, bulk MessagePack": ("release", bulk("/slots", "packed")),
+        "slotcast, bulk JSON": ("few", bulk("/slots", "json", "json")),
+        "mosec, bulk JSON": ("mosec", bulk("/bulk", "json")),
+        "slotcast, single": ("few", Traffic(SINGLE, connections=128, prefix="single")),
+        "mosec, single": ("mosec", Traffic("/predict", connections=128)),
+        "plain FastAPI": ("fastapi", Traffic("/predict")),
+        "LitServe": ("litserve", Traffic("/predict", connections=128)),
+        "slotcast, bulk JSON, intervals and advice": (
+            "few",
+            bulk("/slots", "json", "full-json", options=IN_FULL),
         ),
-        "slotcast, single, 100,000 cells": (many, Traffic(SINGLE, 100_000, connections=128)),
-        "empty route, idle": (plain, Traffic("/empty", connections=1)),
-        "slotcast on SQLite, idle": (lone, Traffic(SINGLE, connections=1)),
+        "slotcast, columns, intervals and advice": (
+            "few",
+            bulk(COLUMNS, "columns", "full", options=IN_FULL),
+        ),
+        "slotcast, columns, 100,000 cells": ("many", bulk(COLUMNS, "columns", cells=MANY_CELLS)),
+        "empty route, idle": ("fastapi", Traffic("/empty", connections=1)),
+        "slotcast on SQLite, idle": ("lone", Traffic(SINGLE, connections=1)),
     }
+
+
+def sizes_of_a_cell(every, redis):
+    """Fills the service that has many cells."""
+    (few, _), (many, traffic) = (
+        every["slotcast, columns"],
+        every["slotcast, columns, 100,000 cells"],
+    )
+    few.post("/cells/calm/slots", json=update(0, 6000, **IN_FULL)).raise_for_status()
+    empty_bytes = resident_bytes(many)
+    fill(many, MANY_CELLS)
+    traffic.next_slot = 100
+    return {
+        "stored_bytes": redis.client.strlen(redis_key("calm")),
+        "resident_bytes": (resident_bytes(many) - empty_bytes) / MANY_CELLS,
+    }
+
+
+def summary(name, runs):
+    rates = [run["updates_per_s"] for run in runs]
+    spread = {"updates_per_s": median(rates), "lowest": min(rates), "highest": max(rates)}
+    keys = "cpu_us", "redis_us", "p50_ms", "p99_ms"
+    return {"case": name, **spread, **{key: median(run[key] for run in runs) for key in keys}}
 
 
 def main(peers_python, rounds, seconds, only):
     with ExitStack() as stack:
-        every = cases(stack, peers_python.absolute())
-        chosen = {name: case for name, case in every.items() if only in name}
-        many, filler = every["slotcast, bulk MessagePack, 100,000 cells"]
+        release = check_out_release(stack.enter_context(TemporaryDirectory()))
+        redis = stack.enter_context(Redis("--appendonly", "no", prefix=DRIVER_CORE))
+        server = servers(stack, redis, release, peers_python.absolute())
+        chosen = {
+            name: (server(kind), traffic)
+            for name, (kind, traffic) in cases().items()
+            if not only or any(part in name for part in only)
+        }
         # Even when idle it polls, which would take 6% of the others' core and empty its caches.
-        litserve, _ = every["LitServe"]
-        empty_bytes = resident_bytes(many)
-        if any(server is many for server, _ in chosen.values()):
-            fill(many, filler.cells)
-            filler.next_slot = 100
+        pollers = [server("litserve")] if "LitServe" in chosen else []
+        sizes = [] if only else [sizes_of_a_cell(chosen, redis)]
         results = {name: [] for name in chosen}
-        for name in tqdm([*chosen] * (rounds + 1), "runs", leave=False, disable=None):
-            server, traffic = chosen[name]
-            if server is many:  # its two cases share their cells
-                traffic.next_slot = max(t.next_slot for s, t in every.values() if s is many)
-            with nullcontext() if server is litserve else paused(litserve):
-                results[name].append(measure(server, traffic, seconds))
-        memory = {
-            "cells": filler.cells,
-            "bytes_per_cell": (resident_bytes(many) - empty_bytes) / filler.cells,
-        }
-        with paused(litserve):
-            generator = [] if only else with_load_generator(every, seconds)
+        for number, run_s in enumerate([1] + [seconds] * rounds):  # the first warms up
+            print(f"round {number} of {rounds}", file=sys.stderr)
+            for name, (measured, traffic) in chosen.items():
+                with paused(*(each for each in pollers if each is not measured)):
+                    results[name].append(measure(measured, traffic, run_s, redis))
+        with paused(*pollers):
+            generator = [] if only else with_load_generator(chosen, seconds)
+            model = [] if only else [model_alone(release, rounds)]
 
-    rows = {}
-    for name, (_warm_up, *runs) in results.items():
-        rates = [run["updates_per_s"] for run in runs]
-        middle = {
-            key: median(run[key] for run in runs) for key in ("per_cpu_s", "p50_ms", "p99_ms")
-        }
-        spread = {"lowest": min(rates), "highest": max(rates)}
-        rows[name] = {"case": name, "updates_per_s": median(rates), **spread, **middle}
+    rows = {name: summary(name, runs[1:]) for name, runs in results.items()}
     ratios = [
-        {"measure": key, "of": a, "to": b, "ratio": rows[a][key] / rows[b][key], "target": target}
-        for key, a, b, target in RATIOS
+        {"measure": key, "of": a, "to": b, "ratio": rows[a][key] / rows[b][key]}
+        for key, a, b in RATIOS
         if a in rows and b in rows
     ]
     show(
         [
             ResultTable("cases", f"Medians of {rounds} runs of {seconds} s", list(rows.values())),
             ResultTable("ratios", "Ratios", ratios),
+            ResultTable("model", "The predictor alone, an update", model),
+            ResultTable("sizes", "A cell with no bursts", sizes),
             ResultTable("generator", "Driven by slotcast load", generator),
-            ResultTable("memory", "Growth in resident memory", [memory]),
         ]
     )
 
@@ -206,6 +259,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peers-python", type=Path, default=ROOT / ".venv-peers/bin/python")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=3)
-    parser.add_argument("--only", default="", help="run the cases whose name holds this text")
+    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--only", nargs="+", help="run the cases whose names hold these")
     main(**vars(parser.parse_args()))

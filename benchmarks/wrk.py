@@ -4,14 +4,14 @@ import json
 import subprocess
 import tempfile
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-import orjson
-import ormsgpack
+import msgspec
 import psutil
 
-from harness.cells import update
+from harness.cells import as_columns, packed, update
 
 SERVER_CORE = ("taskset", "-c", "0")
 DRIVER_CORE = ("taskset", "-c", "1")
@@ -25,34 +25,47 @@ class Traffic:
     path: str  # "{}" stands for the cell's id; without it the id goes in the body
     cells: int = 1000
     bulk: int = 0
-    packed: bool = False
+    form: str = "json"  # or "packed" or "columns", which are MessagePack
     connections: int = 64
     prefix: str = "cell"
+    options: dict = field(default_factory=dict)  # more fields for every update
     next_slot: int = 0
+
+    @property
+    def media(self):
+        return "json" if self.form == "json" else "msgpack"
 
     def _update(self, cell):
         first = cell * 100
-        body = update(first, first + 100, cell % 4, start_slot=_STAND_IN)
-        if self.packed:
-            body |= {name: bytes(body[name]) for name in ("succeeded", "collided")}
+        body = update(first, first + 100, cell % 4, start_slot=_STAND_IN, **self.options)
         return body if "{}" in self.path else {"cell_id": f"{self.prefix}-{cell}", **body}
+
+    def _body(self, first):
+        updates = [self._update(first + offset) for offset in range(self.bulk or 1)]
+        if self.form == "columns":
+            return as_columns(updates)
+        if self.form == "packed":
+            updates = [*map(packed, updates)]
+        return {"updates": updates} if self.bulk else updates[0]
 
     def request(self, first):
         """The HTTP request for the cells from `first` on, with a marker for its start_slot."""
-        encode, media = (ormsgpack.packb, "msgpack") if self.packed else (orjson.dumps, "json")
-        updates = [self._update(first + offset) for offset in range(self.bulk or 1)]
-        body = encode({"updates": updates} if self.bulk else updates[0])
+        encode, media = getattr(msgspec, self.media).encode, self.media
+        body = encode(self._body(first))
         head = (
             f"POST {self.path.format(f'{self.prefix}-{first}')} HTTP/1.1\r\nhost: bench\r\n"
             f"content-type: application/{media}\r\ncontent-length: {len(body)}\r\n\r\n"
         )
         return head.encode() + body.replace(encode(_STAND_IN), b"<start slot>")
 
+    @cached_property
+    def _requests(self):
+        return b"<next request>".join(map(self.request, range(0, self.cells, self.bulk or 1)))
+
     def drive(self, url, seconds):
         """wrk's count of successful requests, the time it ran, and latency percentiles."""
-        requests = map(self.request, range(0, self.cells, self.bulk or 1))
         with tempfile.NamedTemporaryFile() as file:
-            file.write(b"<next request>".join(requests))
+            file.write(self._requests)
             file.flush()
             script = Path(__file__).with_name("updates.lua")
             options = [
@@ -64,7 +77,7 @@ class Traffic:
                 "-s",
                 script,
             ]
-            arguments = [file.name, str(self.next_slot), "msgpack" if self.packed else "json"]
+            arguments = [file.name, str(self.next_slot), self.media]
             command = [*DRIVER_CORE, "wrk", *options, url, "--", *arguments]
             output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         result = json.loads(output.splitlines()[-1])
@@ -82,8 +95,8 @@ def cpu_seconds(server):
 
 
 @contextmanager
-def paused(server):
-    processes = _processes(server)
+def paused(*servers):
+    processes = [each for server in servers for each in _processes(server)]
     try:
         for each in processes:
             each.suspend()

@@ -1,4 +1,4 @@
-"""The model behind mosec: single updates with batching on, and bulk bodies."""
+"""The model behind mosec: single updates with batching on, bulk bodies, and columns."""
 
 import mosec
 import orjson
@@ -37,9 +37,18 @@ class Packed(Bulk):
         return ormsgpack.packb(data)
 
 
+class Columns(Packed):
+    def forward(self, body):
+        return self.model.columns(body)
+
+    def serialize(self, data):
+        return ormsgpack.packb(data)
+
+
 if __name__ == "__main__":
     server = mosec.Server()  # it reads --address and --port itself
     server.append_worker(Single, max_batch_size=64, max_wait_time=1, route="/predict")
     server.append_worker(Bulk, route="/bulk")
     server.append_worker(Packed, route="/packed")
+    server.append_worker(Columns, route="/columns")
     server.run()

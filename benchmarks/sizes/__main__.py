@@ -6,7 +6,7 @@ python -m benchmarks.sizes [routes|commands] [--only TEXT]
 from argparse import ArgumentParser
 
 from benchmarks.sizes import commands, routes
-from models.reports.results import show
+from slotcast.tables import show
 
 PARTS = {"routes": routes.tables, "commands": commands.tables}
 

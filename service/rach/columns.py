@@ -65,6 +65,7 @@ class Updates(Table):
     options: NDArray[np.float64]  # [updates, OPTIONS]
     start_slot: NDArray[np.int64]
     slots: NDArray[np.int64]  # bins expanded
+    steps: NDArray[np.int64]  # the whole half seconds in them, or slots if longer; at least 1
     reset: NDArray[np.bool_]
     first: list[bytes]  # succeeded, or occupied; see `counts.pack`
     second: list[bytes]  # collided, or zeros
@@ -82,9 +83,8 @@ class Answers(Table):
     overlap_slots: NDArray[np.int32]
     status: list[str]
     replayed: list[bool]
-    # [cells, 2]: by how much the forecast before, and persistence, missed the update's occupied
-    # share. NaN if the update does not score them.
-    misses: NDArray[np.float64]
+    scores: NDArray[np.bool_]  # the update scores the forecast before it
+    misses: NDArray[np.float64]  # [cells, 2]: of its occupied share, by that and by persistence
 
 
 class Reply(NamedTuple):

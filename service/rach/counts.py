@@ -8,9 +8,11 @@ from msgspec import msgpack
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter, ValidationError
 
-from models.rach.layout import MAX_UPDATE_SLOTS
+from models.rach.layout import BIN_SLOTS, MAX_UPDATE_SLOTS, PREAMBLES, SPLIT_KNOWN
 from service.errors import ApiError, invalid
 from service.http.fields import STRICT
+from service.rach.columns import Updates
+from service.rach.scale import Scale
 
 BIN_BYTES = 8
 
@@ -50,14 +52,27 @@ def pack(succeeded: Any, collided: Any, occupied: Any, binned: bool) -> tuple[by
     return first, second
 
 
-def unpack(series: list[bytes], binned: NDArray[np.bool_]) -> NDArray[np.float32]:
-    """The values of packed series, one after another."""
-    if not binned.any():
-        return np.frombuffer(b"".join(series), np.uint8).astype(np.float32)
-    if binned.all():
-        return np.frombuffer(b"".join(series)).astype(np.float32)
-    parts = map(np.frombuffer, series, np.where(binned, "d", "B").tolist())
-    return np.concatenate(list(parts), dtype=np.float32)
+def unpack(
+    updates: Updates, scale: Scale, errors: dict[int, ApiError]
+) -> tuple[NDArray[np.float32], NDArray[np.int64], NDArray[np.float64]]:
+    """Occupied and collided [2, values], where each update ends in them, and its occupied share.
+
+    An update with counts above its preambles is added to `errors`.
+    """
+    series, binned = updates.first + updates.second, scale.binned
+    if binned.count(binned[0]) == len(binned):
+        flat = np.frombuffer(b"".join(series), float if binned[0] else np.uint8)
+    else:
+        flat = np.concatenate(list(map(np.frombuffer, series, ["Bd"[each] for each in binned] * 2)))
+    values = flat.astype(np.float32).reshape(2, -1)
+    occupied, lengths = values[0], updates.slots // scale.bin_slots
+    occupied += values[1]
+    ends = lengths.cumsum()
+    starts = ends - lengths
+    for row in (np.maximum.reduceat(occupied, starts) > scale.full_bin).nonzero()[0].tolist():
+        errors[row] = _above_preambles(occupied[starts[row] : ends[row]], updates.options[row])
+    sums = np.add.reduceat(occupied, starts)
+    return values, ends, sums / (updates.slots * updates.options[:, PREAMBLES])
 
 
 def _series(values: Any, name: str, binned: bool) -> bytes:
@@ -91,8 +106,9 @@ def _series(values: Any, name: str, binned: bool) -> bytes:
     return counts.clip(max=255).astype(np.uint8).tobytes()
 
 
-def above_preambles(index: int, split_known: bool, preambles: int, bin_slots: int) -> ApiError:
-    total = f"succeeded[{index}] + collided[{index}]" if split_known else f"occupied[{index}]"
+def _above_preambles(occupied: NDArray[np.float32], options: NDArray[np.float64]) -> ApiError:
+    at, preambles, bin_slots = occupied.argmax(), int(options[PREAMBLES]), int(options[BIN_SLOTS])
+    total = f"succeeded[{at}] + collided[{at}]" if options[SPLIT_KNOWN] else f"occupied[{at}]"
     limit = "preambles" if bin_slots == 1 else "preambles x bin_slots"
     return _invalid(
         f"{total} is above {limit} ({preambles * bin_slots}); count preambles, not devices"

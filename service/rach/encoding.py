@@ -23,7 +23,9 @@ Columns = dict[str, Any]  # a list for each field, nested as in an answer
 
 VALUE_BYTES: dict[Form, int] = {"json": 8, "numbers": 5, "packed": 4}
 _OTHER_BYTES = 1000  # of an answer, at most, with the longest id
-_NAMES = [name + end for end in ("", "_lower", "_upper") for name in SERIES]
+_SHAPE = np.array([HORIZON_SLOTS, RESOLUTION_SLOTS, COVERAGE, SPLIT_KNOWN])
+_ENDS = ("", "_lower", "_upper")
+_NAMES = [name + end for end in _ENDS for name in SERIES]
 # "  7.299," at 7299. Looking a forecast's values up takes a tenth of the time of printing them.
 _THOUSANDTHS_AS_JSON = np.strings.add(
     [[b"%3d." % whole] for whole in range(MAX_PREAMBLES + 1)],
@@ -45,8 +47,9 @@ def as_columns(reply: Reply, options: NDArray[np.float64], model: str) -> Column
     if failed:
         columns = _with_holes(columns, failed)
     shape = *options[0, HORIZON_SLOTS:].tolist(), options[:, SPLIT_KNOWN].all()
-    for name, thousandths in _thousandths(reply.answers.forecast, *shape).items():
-        counts = thousandths / np.float32(1000)
+    names, thousandths = _thousandths(reply.answers.forecast, *shape)
+    for index, name in enumerate(names):
+        counts = thousandths[:, index] / np.float32(1000)
         if failed:
             counts = np.insert(counts, np.subtract(failed, range(len(failed))), np.nan, axis=0)
         columns["forecast"][name] = counts.data
@@ -122,7 +125,7 @@ def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any)
         "congestion": {
             "flag": flag.tolist(),
             "probability": answers.probability.tolist(),
-            "horizon_slots": forecast.warning_slots(horizon_slots.astype(np.int64)).tolist(),
+            "horizon_slots": forecast.warning_slots(horizon_slots).tolist(),
             "starts_in_slots": starts_in_slots,
         },
         "recurring": recurring,
@@ -138,59 +141,60 @@ def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any)
 
 def _thousandths(
     forecast: Forecast, horizon: float, resolution: float, coverage: float, split_known: bool
-) -> dict[str, NDArray[np.float32]]:
-    """Each series of an answer, [cells, values]. `occupied` is left out if it was not sent."""
-    shape = int(horizon), int(resolution), 2 if split_known else 3
-    arrays = [forecast.thousandths(*shape)]
-    if coverage > 0:
-        bounds = forecast.interval(coverage, *shape) if len(forecast.preambles) else arrays * 2
-        arrays += [np.rint(bound * 1000) for bound in bounds]
-    return {
-        _NAMES[len(SERIES) * kind + series]: array[:, series]
-        for kind, array in enumerate(arrays)
-        for series in range(shape[2])
-    }
+) -> tuple[list[str], NDArray[np.float32]]:
+    """An answer's series: their names, and [cells, series, values]."""
+    names = [*SERIES[: 2 if split_known else 3]]
+    shape = int(horizon), int(resolution), len(names)
+    means = forecast.thousandths(*shape)
+    if not coverage > 0:
+        return names, means
+    bounds = forecast.interval(coverage, *shape) if len(means) else (means, means)
+    names = [name + end for end in _ENDS for name in names]
+    return names, np.hstack([means, *(np.rint(bound * 1000) for bound in bounds)])
 
 
 def _series_by_row(answers: Answers, forms: Sequence[Form]) -> Columns:
     """Answers of one shape are worked out together, however their horizons differ."""
-    shapes = answers.options[:, [HORIZON_SLOTS, RESOLUTION_SLOTS, COVERAGE, SPLIT_KNOWN]]
-    keys = list(zip(forms, row_bytes(np.ascontiguousarray(shapes)), strict=True))
-    if keys.count(keys[0]) == len(keys):
-        series = _thousandths(answers.forecast, *shapes[0].tolist())
-        return {name: _encoded(values, forms[0]) for name, values in series.items()}
+    shapes, count = answers.options.take(_SHAPE, axis=1), len(forms)
+    if shapes.tobytes() == shapes[0].tobytes() * count and forms.count(forms[0]) == count:
+        return _encoded(*_thousandths(answers.forecast, *shapes[0].tolist()), forms[0])
 
-    groups, columns = defaultdict(list), defaultdict(lambda: [UNSET] * len(keys))
+    groups, columns = defaultdict(list), defaultdict(lambda: [UNSET] * count)
     for row, (horizon, *rest) in enumerate(np.nan_to_num(shapes).tolist()):
         # A shorter horizon only cuts values off the end, unless its last value covers fewer slots.
         groups[forms[row], horizon % rest[0] and horizon, *rest].append(row)
     for (form, _, resolution, *rest), rows in groups.items():
         horizons = shapes[rows, 0]
         series = _thousandths(answers.forecast.of(rows), horizons.max(), resolution, *rest)
-        for name, values in series.items():
-            lengths = np.ceil(horizons / resolution).astype(np.intp)
-            for row, encoded in zip(rows, _encoded(values, form, lengths), strict=True):
+        lengths = np.ceil(horizons / resolution).astype(np.intp).repeat(len(series[0]))
+        for name, column in _encoded(*series, form, lengths).items():
+            for row, encoded in zip(rows, column, strict=True):
                 columns[name][row] = encoded
     return {name: columns[name] for name in _NAMES if name in columns}
 
 
 def _encoded(
-    thousandths: NDArray[np.float32], form: Form, lengths: NDArray[np.intp] | None = None
-) -> list[Any]:
-    """Each row in that form, cut to its length if there are `lengths`."""
-    width = VALUE_BYTES[form]
+    names: list[str],
+    thousandths: NDArray[np.float32],
+    form: Form,
+    lengths: NDArray[np.intp] | None = None,
+) -> Columns:
+    """Each cell's series in that form, each cut to its length if there are `lengths`."""
+    width, values = VALUE_BYTES[form], thousandths.reshape(-1, thousandths.shape[2])
     if form == "json":
-        items = _THOUSANDTHS_AS_JSON.take(thousandths.astype(np.intp), mode="clip").view(np.uint8)
+        items = _THOUSANDTHS_AS_JSON.take(values.astype(np.intp), mode="clip").view(np.uint8)
         items[:, 0] = ord("[")
         items[np.s_[:, -1] if lengths is None else (range(len(items)), lengths * 8 - 1)] = ord("]")
     elif form == "numbers":
-        items = np.empty(thousandths.shape, "u1,>f4")
-        items["f0"], items["f1"] = 0xCA, thousandths / np.float32(1000)  # MessagePack's float 32
+        items = np.empty(values.shape, "u1,>f4")
+        items["f0"], items["f1"] = 0xCA, values / np.float32(1000)  # MessagePack's float 32
     else:
-        items = thousandths / np.float32(1000)
-    rows = row_bytes(items)
+        items = np.divide(values, 1000, out=values)
+    rows: list[Any] = row_bytes(items)
     if lengths is not None:
         rows = [row[: width * length] for row, length in zip(rows, lengths.tolist(), strict=True)]
     if form == "numbers":
         rows = [b"\xdc" + (len(row) // width).to_bytes(2) + row for row in rows]  # its array 16
-    return rows if form == "packed" else list(map(Raw, rows))
+    if form != "packed":
+        rows = list(map(Raw, rows))
+    return {name: rows[first :: len(names)] for first, name in enumerate(names)}

@@ -4,15 +4,15 @@ Congestion is judged by the cell's risk: its probability over one horizon, whate
 ask for. Lengths are in the cell's own time, so a replayed log gives the episodes that it holds.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach import layout
 from models.rach.forecast import FLAG_PROBABILITY
 from service.rach.record import Cells
 from service.state.kind import Event
 
-_RISK_STEPS, _LEAST_RISK_SLOTS = 4, 8
 _CALM_STEPS = 6  # with the flag down end an episode, so a flag that flickers is one
 _SAME_BURST_S = 3  # an announced start may move this much, or by a twentieth of its period
 _STARTED, _ENDED = "congestion.started", "congestion.ended"
@@ -20,32 +20,20 @@ _STARTED, _ENDED = "congestion.started", "congestion.ended"
 Events = list[tuple[int, Event]]  # each with its cell's row
 
 
-def risk_slots(slot_ms: NDArray[np.float64]) -> NDArray[np.int64]:
-    """The risk's horizon: 2 s, or 8 slots if they are longer."""
-    return np.maximum(_RISK_STEPS * layout.step_slots(slot_ms), _LEAST_RISK_SLOTS)
-
-
 def follow_congestion(
-    cells: Cells, slot_ms: NDArray[np.float64], missed_s: NDArray[np.float64]
+    cells: Cells, step_s: NDArray[np.float64], missed_s: Any, fresh_s: NDArray[np.float64]
 ) -> Events:
-    """Take in each cell's last update. `missed_s` came before it, and is infinite at a reset."""
-    flagged, length_s, calm_s = (
-        cells["risk"] >= FLAG_PROBABILITY,
-        cells["episode_s"],
-        cells["calm_s"],
-    )
-    if not np.count_nonzero(flagged | (length_s > 0)):
-        return []
-    step_s = layout.step_slots(slot_ms) * slot_ms / 1000
-    fresh_s = (cells["slots"] - cells["overlap_slots"]) * slot_ms / 1000
+    """Take in each cell's last update, with the seconds that it missed and those that it held."""
+    flagged = cells["risk"] >= FLAG_PROBABILITY
+    length_s, calm_s = cells["episode_s"], cells["calm_s"]
     events = _end(cells, missed_s >= _CALM_STEPS * step_s, "interrupted")
     going_on = length_s > 0
     [starting] = (flagged & ~going_on).nonzero()
     elapsed_s = np.where(going_on, missed_s + fresh_s, flagged * np.minimum(fresh_s, step_s))
     length_s += elapsed_s
     calm_s[:] = (calm_s + elapsed_s) * ~flagged
-    for peak, now in (("peak_risk", "risk"), ("peak_share", "occupied_share")):
-        cells[peak] = np.fmax(cells[peak], cells[now], dtype=np.float32) * (length_s > 0)
+    for peak, now in (("peak_risk", cells["risk"]), ("peak_share", cells["shares"][:, 1])):
+        cells[peak] = np.fmax(cells[peak], now, dtype=np.float32) * (length_s > 0)
     events += [(row, _started(cells[row])) for row in starting.tolist()]
     return events + _end(cells, calm_s >= _CALM_STEPS * step_s, "cleared")
 
@@ -100,7 +88,8 @@ def fall_silent(cells: Cells, silent: NDArray[np.bool_], now: float) -> Events:
 def come_back(cells: Cells, now: float) -> Events:
     """Before the cells take their updates."""
     rows = cells["silent"].nonzero()[0].tolist()
-    cells["silent"] = False
+    for row in rows:
+        cells["silent"][row] = False
     return [(row, _silence("cell.back", cells[row], now)) for row in rows]
 
 

@@ -33,29 +33,48 @@ class _Field(NamedTuple):
     default: Any
     column: int | None
     validate: Callable[[list[Any]], Any]
-    inner: "dict[str, _Field] | None"  # the fields of a nested object
+    inner: "_Schema | None"  # of a nested object
 
 
-def _fields(model: type[BaseModel], outer: tuple[str, ...] = ()) -> dict[str, _Field]:
-    fields = {}
-    for name, field in model.model_fields.items():
-        path, kind = (*outer, name), field.rebuild_annotation()
-        inner = next((each for each in get_args(kind) if hasattr(each, "model_fields")), None)
-        fields[name] = _Field(
-            path,
-            _MISSING if field.is_required() else field.default,
-            _COLUMNS.index(".".join(path)) if ".".join(path) in _COLUMNS else None,
-            TypeAdapter(list[kind], config=STRICT).validator.validate_python,  # type: ignore[valid-type]
-            inner and _fields(inner, path),
+class _Schema:
+    def __init__(self, model: type[BaseModel], path: tuple[str, ...] = ()) -> None:
+        self.path, self.fields = path, dict[str, _Field]()
+        for name, field in model.model_fields.items():
+            own, kind = (*path, name), field.rebuild_annotation()
+            inner = next((each for each in get_args(kind) if hasattr(each, "model_fields")), None)
+            self.fields[name] = _Field(
+                own,
+                _MISSING if field.is_required() else field.default,
+                _COLUMNS.index(".".join(own)) if ".".join(own) in _COLUMNS else None,
+                TypeAdapter(list[kind], config=STRICT).validator.validate_python,  # type: ignore[valid-type]
+                inner and _Schema(inner, own),
+            )
+        # What must be read even if it is not sent: a nested default holds only with its object.
+        self.implied = {
+            name: field.default
+            for name, field in self.fields.items()
+            if path or field.default is _MISSING
+        }
+
+    def problem(self, value: Any) -> ApiError | None:
+        """Why it is not an object with only these fields."""
+        if type(value) is not dict:
+            return _refusal("dict_type", self.path)
+        unknown = next((name for name in value if name not in self.fields), _MISSING)
+        return (
+            None if unknown is _MISSING else _refusal("extra_forbidden", (*self.path, str(unknown)))
         )
-    return fields
 
 
-_UPDATE, _CELL_UPDATE = _fields(Update), _fields(CellUpdate)
+def _refusal(kind: str, path: tuple[str, ...]) -> ApiError:
+    return invalid({"type": kind, "loc": path, "msg": ""})
+
+
+_UPDATE, _CELL_UPDATE = _Schema(Update), _Schema(CellUpdate)
 _ALWAYS_FITS = layout.most_update_slots(layout.MAX_SLOT_MS)
-_DEFAULTS = np.array([getattr(_UPDATE.get(name), "default", None) for name in _COLUMNS])
-_NOT_TOLD = np.where(_DEFAULTS == _MISSING, 0, _DEFAULTS).astype(float)
-_NOT_TOLD[: layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
+_DEFAULTS = np.array([getattr(_UPDATE.fields.get(name), "default", None) for name in _COLUMNS])
+_NOT_TOLD = np.where(_DEFAULTS == _MISSING, 0, _DEFAULTS).astype(float)[None]
+_NOT_TOLD[:, : layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
 
 
 def from_rows(items: list[Any], cell_ids: list[str] | None = None) -> Received:
@@ -67,7 +86,7 @@ def from_rows(items: list[Any], cell_ids: list[str] | None = None) -> Received:
 
 def from_columns(body: Any) -> Received:
     """From a columnar body. Raises ApiError for whatever is wrong with all of its rows."""
-    if problem := _not_an_object(_CELL_UPDATE, body):
+    if problem := _CELL_UPDATE.problem(body):
         raise problem
     cell_ids = body.get("cell_id")
     if type(cell_ids) is not list or not cell_ids:
@@ -82,75 +101,55 @@ def from_columns(body: Any) -> Received:
     return intake.finish(cell_ids, body)
 
 
-def _not_an_object(fields: dict[str, _Field], value: Any) -> ApiError | None:
-    """Why it is not an object with only these fields."""
-    outer = next(iter(fields.values())).path[:-1]
-    if type(value) is not dict:
-        return invalid({"type": "dict_type", "loc": outer, "msg": ""})
-    for name in value:
-        if name not in fields:
-            return invalid({"type": "extra_forbidden", "loc": (*outer, str(name)), "msg": ""})
-    return None
-
-
-def _required(field: _Field) -> ApiError:
-    return invalid({"type": "missing", "loc": field.path, "msg": ""})
-
-
 class _Intake:
     """Fills a table with the values that pass, and keeps each row's first error."""
 
     def __init__(self, count: int) -> None:
-        self._table = np.empty((count, len(_COLUMNS)))
-        self._table[:] = _NOT_TOLD
+        self._table = _NOT_TOLD.repeat(count, axis=0)
         self._errors: dict[int, ApiError] = {}
 
     def read_objects(
-        self, fields: dict[str, _Field], items: list[Any], rows: Sequence[int]
+        self, schema: _Schema, items: list[Any], rows: Sequence[int]
     ) -> dict[str, list[Any]]:
         """One object for each of `rows`. Returns the columns that they make."""
+        fields = schema.fields
         plain = {*map(type, items)} == {dict} and max(map(len, items)) <= len(fields)
-        names = set().union(*items) if plain else set()
-        if not (plain and names <= fields.keys()):
+        if not (plain and (names := {*schema.implied}.union(*items)) <= fields.keys()):
             for row, item in zip(rows, items, strict=True):
-                if problem := _not_an_object(fields, item):
+                if problem := schema.problem(item):
                     self._errors.setdefault(row, problem)
-            items, names = [item if type(item) is dict else {} for item in items], set(fields)
-        sent = {
-            name: [item.get(name, default) for item in items]
-            for name, (_, default, *_) in fields.items()
-            if name in names or default is _MISSING
-        }
-        self.read_columns(fields, sent, rows)
+            items, names = [item if type(item) is dict else {} for item in items], {*fields}
+        sent = {}
+        for name in filter(names.__contains__, fields):
+            default = fields[name].default
+            sent[name] = [item.get(name, default) for item in items]
+        self.read_columns(schema, sent, rows)
         return sent
 
-    def read_columns(
-        self, fields: dict[str, _Field], sent: dict[str, Any], rows: Sequence[int]
-    ) -> None:
+    def read_columns(self, schema: _Schema, sent: dict[str, Any], rows: Sequence[int]) -> None:
         """Each of `sent` is one value for all of `rows`, or a list with one for each."""
-        for name, field in fields.items():
-            values = sent.get(name, field.default)
-            if type(values) is list and len(values) != len(rows):
+        for name, values in (schema.implied | sent).items():
+            field, each = schema.fields[name], type(values) is list
+            if each and len(values) != len(rows):
                 raise ApiError(
                     "invalid_value",
                     f"{'.'.join(field.path)}: has {len(values)} values for {len(rows)} cells; "
                     "send one for all, or one for each",
                 )
-            if (values is None and field.default is None) or name in _SERIES:
-                continue
             if not field.inner:
-                if name in sent or values is _MISSING or len(field.path) > 1:
-                    self._read_values(field, values, rows)
-            elif type(values) is list:
-                told = [at for at, value in enumerate(values) if value is not None]
-                self.read_objects(field.inner, [values[at] for at in told], told)
-            elif problem := _not_an_object(field.inner, values):
-                raise problem
-            else:
+                if name not in _SERIES:
+                    self._read_values(field, values if each else [values], rows, each)
+            elif each:
+                told = [row for row, value in enumerate(values) if value is not None]
+                self.read_objects(field.inner, [values[row] for row in told], told)
+            elif values is not None:
+                if problem := field.inner.problem(values):
+                    raise problem
                 self.read_columns(field.inner, values, rows)
 
-    def _read_values(self, field: _Field, sent: Any, rows: Sequence[int]) -> None:
-        values = sent if type(sent) is list else [sent]
+    def _read_values(
+        self, field: _Field, values: list[Any], rows: Sequence[int], each: bool
+    ) -> None:
         try:
             field.validate(values)
         except ValidationError as error:
@@ -158,47 +157,46 @@ class _Intake:
             for problem in error.errors(include_input=False, include_url=False):
                 at = int(problem["loc"][0])
                 wrong = invalid({**problem, "loc": field.path})
-                refusal = _required(field) if values[at] is _MISSING else wrong
-                if type(sent) is not list:
+                refusal = _refusal("missing", field.path) if values[at] is _MISSING else wrong
+                if not each:
                     raise refusal from None
                 self._errors.setdefault(rows[at], refusal)
-                values[at] = _NOT_TOLD[field.column or 0]
+                values[at] = _NOT_TOLD[0, field.column or 0]
         if field.column is not None:
             self._table[slice(None) if type(rows) is range else rows, field.column] = values
 
     def finish(self, cell_ids: list[Any], sent: dict[str, Any]) -> Received:
         """Read the counts, whose form depends on the other fields."""
         table, count = self._table, len(cell_ids)
-        bin_slots = table[:, BIN_SLOTS]
+        bin_slots, slot_ms = table[:, BIN_SLOTS], table[:, SLOT_MS]
         binned = bin_slots > 1
-        series = [sent.get(name) for name in _SERIES]
-        if any(type(column) is list for column in series):
+        series = *_, occupied = [*map(sent.get, _SERIES)]
+        if list in map(type, series):
             columns = (
                 column if type(column) is list else _cut(column, name, count)
                 for name, column in zip(_SERIES, series, strict=True)
             )
             first, second = self._pack_each(*columns, binned.tolist())
         else:
-            whole = counts.pack(*series, binned[0])
-            name, width = (
-                "succeeded" if series[2] is None else "occupied",
-                counts.BIN_BYTES if binned[0] else 1,
+            name = "succeeded" if occupied is None else "occupied"
+            width = counts.BIN_BYTES if binned[0] else 1
+            first, second = (
+                _cut(each, name, count, width) for each in counts.pack(*series, binned[0])
             )
-            first, second = (_cut(each, name, count, width) for each in whole)
-        occupied = series[2]
-        table[:, SPLIT_KNOWN] = (
-            [each is None for each in occupied] if type(occupied) is list else occupied is None
-        )
+        if occupied is not None:
+            table[:, SPLIT_KNOWN] = type(occupied) is list and [each is None for each in occupied]
 
-        values = np.fromiter(map(len, first), float, count) / np.where(binned, counts.BIN_BYTES, 1)
+        values = np.fromiter(map(len, first), float, count)
+        values[binned] /= counts.BIN_BYTES
         slots = values * bin_slots
-        if slots.max(initial=0) > _ALWAYS_FITS:
-            most = layout.most_update_slots(table[:, SLOT_MS])
+        if np.count_nonzero(slots > _ALWAYS_FITS):
+            most = layout.most_update_slots(slot_ms)
             for row in np.flatnonzero((slots > most) | (values > MAX_UPDATE_SLOTS)).tolist():
                 self._errors.setdefault(row, counts.too_long(int(most[row])))
                 slots[row] = 0
-        start_slot, reset = table[:, -2].astype(np.int64), table[:, -1] > 0
-        updates = Updates(table[:, :-2], start_slot, slots.astype(np.int64), reset, first, second)
+        steps = np.maximum(np.minimum(slots * slot_ms / layout.STEP_MS, slots), 1)
+        whole = np.array([table[:, -2], slots, steps], np.int64)
+        updates = Updates(table[:, :-2], *whole, table[:, -1] > 0, first, second)
         return Received(cell_ids, updates, self._errors)
 
     def _pack_each(self, *columns: list[Any]) -> tuple[list[bytes], list[bytes]]:

@@ -1,6 +1,6 @@
 """A cell's last half minute, as a ring with a byte for each step: 1 + 250 x its occupied share.
 
-0 is a step of which nothing is known. Step k holds the slots from k x `step_slots` on.
+0 is a step of which nothing is known. Step k holds the slots from k x `Scale.lead_up_slots` on.
 """
 
 import numpy as np
@@ -13,30 +13,27 @@ STEPS = 32
 _FULL = 250
 
 
-def step_slots(slot_ms: NDArray[np.float64]) -> NDArray[np.int64]:
-    """A second, or two slots if they are longer."""
-    return 2 * layout.step_slots(slot_ms)
-
-
 def extend(
-    cells: NDArray[np.void], fresh: FreshSlots, share: NDArray[np.float64], end: NDArray[np.int64]
+    cells: NDArray[np.void],
+    fresh: FreshSlots,
+    share: NDArray[np.float64],
+    end: NDArray[np.int64],
+    step: NDArray[np.int64],
 ) -> None:
     """Write the steps that end by slot `end`, in an update whose occupied share is `share`.
 
     `cells` are as the update before it left them.
     """
-    step = step_slots(fresh.conditions[:, layout.SLOT_MS])
-    ended = end // step
-    new = ended - cells["next_slot"] // step
-    if not np.count_nonzero(new):
+    start, ended = cells["next_slot"], end // step
+    new = ended - start // step
+    if not (count := np.count_nonzero(new)):
         return
     # Usually one step has ended, made of this update and the one before it.
-    [rows] = (new == 1).nonzero()
-    before = cells["occupied_share"] * (cells["next_slot"] > 0) + share * (cells["next_slot"] == 0)
-    level = before + (share - before) * np.minimum(fresh.slots / step, 1)
+    [rows] = ((new == 1) & (start > 0)).nonzero()
+    level = share + (cells["shares"][:, 1] - share) * np.maximum(1 - fresh.slots / step, 0)
     cells["lead_up"][rows, (ended[rows] - 1) % STEPS] = level[rows] * _FULL + 1.5
-    if len(rows) < np.count_nonzero(new):
-        _extend_by_many(cells, fresh, np.flatnonzero((new > 1) | (new < 0)), step, end)
+    if len(rows) < count:
+        _extend_by_many(cells, fresh, np.setdiff1d(new.nonzero(), rows), step, end)
 
 
 def _extend_by_many(

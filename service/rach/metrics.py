@@ -48,9 +48,8 @@ class CellMetrics:
         if gaps := np.count_nonzero(answers.gap_slots):
             self._gaps += int(gaps)
             self._gap_slots += int(answers.gap_slots.sum())
-        misses = answers.misses[~np.isnan(answers.misses[:, 0])]
-        self._scored += len(misses)
-        self._squared_errors += np.vecdot(misses, misses, axis=0)
+        self._scored += int(np.count_nonzero(answers.scores))
+        self._squared_errors += answers.scores @ np.square(answers.misses)
 
     def _collect(self) -> Iterator[Metric]:
         yield labelled(

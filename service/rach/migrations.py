@@ -45,7 +45,7 @@ _FORMAT_2 = np.dtype(
         ("recent_slots_and_expected_shares", "V276"),
     ]
 )
-_COPIED = ("next_slot", "updated_at", "overlap_slots", "occupied_share", "risk")
+_COPIED = ("next_slot", "updated_at", "overlap_slots", "risk")
 
 
 def open_record(payload: bytes, format_version: int) -> bytes:
@@ -72,6 +72,7 @@ def _record(old: Any, model: int, options: Any, barring: Any, memory: bytes) -> 
     for name in _COPIED:
         head[name] = old[name]
     head["digest"], head["gap_slots"] = int(old["digest"]) % 2**32, min(old["gap_slots"], 2**32 - 1)
+    head["shares"] = old["occupied_share"]
     head["model"], head["memory_floats"] = model, len(memory) // 4
     head["options"] = [
         *layout.conditions(*conditions, pass_probability=pass_probability, barring_time_s=time_s),

@@ -8,10 +8,10 @@ import struct
 from collections.abc import Sequence
 
 import numpy as np
-from models.rach.tracking import TRACKING
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from models.rach.tracking import TRACKING
 from service.rach import lead_up
 from service.rach.columns import OPTIONS
 from service.state.rows import row_bytes
@@ -27,21 +27,19 @@ HEAD = np.dtype(
         ("reset_mark", "<u2"),  # tells one reset from another; 0 if there has been none
         ("next_slot", "<i8"),  # 0 for a cell that does not exist
         ("updated_at", "<f8"),  # Unix seconds
-        ("digest", "<u4"),  # of the last update, like the next six
+        ("digest", "<u4"),  # of the last update, like the next five
         ("gap_slots", "<u4"),
         ("overlap_slots", "<i4"),
-        ("slots", "<i4"),
         ("options", "<f4", len(OPTIONS)),
-        ("occupied_share", "<f4"),
+        ("shares", "<f4", 2),  # occupied: as it expects the next update to be, and as it was
         ("risk", "<f4"),  # see `events`
         ("tracking", TRACKING),
-        ("expected_share", "<f2"),  # over a next update of the same length
+        ("burst_probability", "<f2"),  # 0 if none is expected
         ("episode_s", "<f4"),  # of congestion; 0 outside one
         ("calm_s", "<f4"),  # at its end, with the flag down
         ("peak_risk", "<f2"),
         ("peak_share", "<f2"),
         ("burst_in_s", "<f4"),
-        ("burst_probability", "<f2"),  # 0 if none is expected
         ("silent", "?"),
         ("lead_up", "u1", lead_up.STEPS),
     ],

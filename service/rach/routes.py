@@ -23,7 +23,7 @@ from service.state.rounds import Batcher
 
 CellId = Annotated[StreamId, Path(examples=["a"])]
 
-_COST_S = 5e-6  # about what an ordinary update takes
+_STEP_S = 5e-6  # about the work in half a second of one cell
 _ENCODED_AT_ONCE = 256
 _SHARED_SLOTS = 1000  # a longer update would keep the others in its batch waiting
 _ENCODE = {JSON: msgspec.json.Encoder().encode, MSGPACK: msgspec.msgpack.Encoder().encode}
@@ -45,9 +45,9 @@ def _form(update: dict[str, Any]) -> Form:
 
 async def _update(cells: CellService, received: Received, form: Form) -> Reply:
     """Refuses the whole request, before anything changes, if there is no room for it."""
-    costs = cells.costs(received.updates)
-    await admit(encoding.most_bytes(received.updates.options, form), int(costs.sum()) * _COST_S)
-    return await cells.update(received, costs)
+    updates = received.updates
+    await admit(encoding.most_bytes(updates.options, form), int(updates.steps.sum()) * _STEP_S)
+    return await cells.update(received)
 
 
 async def _results(reply: Reply, forms: list[Form], model: str) -> list[Any]:
@@ -73,7 +73,7 @@ def router(runtime: Runtime) -> APIRouter:
     async def answer_each(posted: list[tuple[str, Any]]) -> list[Any]:
         """Single updates that wait together are worked out as a bulk request is."""
         received = intake.from_rows([body for _, body in posted], [name for name, _ in posted])
-        reply = await cells.update(received, cells.costs(received.updates))
+        reply = await cells.update(received)
         results = await _results(reply, ["json"] * len(reply.answered), cells.model)
         for row in sorted(reply.errors):
             results.insert(row, reply.errors[row])

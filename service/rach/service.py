@@ -16,7 +16,7 @@ from models.rach.forecast import FLAG_PROBABILITY
 from models.rach.layout import BIN_SLOTS, CONDITIONS, PREAMBLES, SLOT_MS
 from models.rach.predictor import Predictor
 from service.errors import ApiError
-from service.rach import encoding, events, lead_up, record
+from service.rach import encoding, lead_up, record
 from service.rach.columns import (
     COVERAGE,
     Answers,
@@ -25,13 +25,13 @@ from service.rach.columns import (
     Updates,
 )
 from service.rach.intake import Received
-from service.rach.kind import STATUSES, CellKind
+from service.rach.kind import CellKind
 from service.rach.metrics import CellMetrics
 from service.runtime import Runtime
 from service.state import clock
 from service.state.batches import take
 
-_VALUES_PER_COST = 100
+_FULL_COST_STEPS = 20
 _VIEWED_VALUES = 20
 _REST_PER_SURVEY = 4  # so surveys take a fifth of the time at most, however many are watching
 
@@ -66,6 +66,15 @@ class Survey(Summary):
     store_up: bool  # if not, these are only this replica's cells
 
 
+def _costs(updates: Updates) -> list[int] | None:
+    """A long update costs little more than its first steps, as its round shares the overhead."""
+    steps = updates.steps
+    if steps.max() <= 1:
+        return None
+    costs: list[int] = np.minimum(steps, _FULL_COST_STEPS + steps // 30).tolist()
+    return costs
+
+
 class CellService:
     def __init__(self, runtime: Runtime) -> None:
         self._predictor = Predictor(runtime.model_folder("rach", runtime.settings.rach_model))
@@ -80,14 +89,7 @@ class CellService:
         self._survey: Survey
         self._fresh_until = 0.0
 
-    @staticmethod
-    def costs(updates: Updates) -> NDArray[np.int64]:
-        """The work in each update, with an ordinary one as 1."""
-        steps = updates.slots // layout.step_slots(updates.options[:, SLOT_MS])
-        values = updates.slots // (updates.options[:, BIN_SLOTS] * _VALUES_PER_COST)
-        return np.maximum(np.maximum(steps, values), 1).astype(np.int64)
-
-    async def update(self, received: Received, costs: NDArray[np.int64]) -> Reply:
+    async def update(self, received: Received) -> Reply:
         """Apply the updates in order. A bad one fails alone."""
         cell_ids, updates, errors = received
         for row, (field, reason) in self._predictor.unusable(
@@ -98,11 +100,11 @@ class CellService:
         if errors:
             cell_ids = [each if type(each) is str else None for each in cell_ids]
             rows = [row for row in rows if row not in errors]
-            keys, updates, costs = take(keys, rows), updates.take(rows), costs[rows]
+            keys, updates = take(keys, rows), updates.take(rows)
         if not rows:
             answers, durable = self._no_answers(), []
         else:
-            done = await self._engine.update(keys, updates, costs.tolist())
+            done = await self._engine.update(keys, updates, _costs(updates))
             answers, durable = done.answers, done.durable
             if refused := done.errors:
                 errors |= {rows[at]: error for at, error in refused.items()}
@@ -131,8 +133,8 @@ class CellService:
         answers, summary = self._kind.read([state], now), self._summary([cell_id], [state])
         [listed] = self._described([cell_id], [state], answers, durable, None)
         [told], forecast, flagged = answers.options.tolist(), answers.forecast, summary.flagged[0]
-        slot_ms, slot_s = answers.options[:, SLOT_MS], told[SLOT_MS] / 1000
-        step, horizon = lead_up.step_slots(slot_ms).item(), events.risk_slots(slot_ms).item()
+        scale, slot_s = self._kind.scale(answers.options), told[SLOT_MS] / 1000
+        step, horizon = scale.lead_up_slots.item(), scale.risk_slots.item()
         shape = horizon, -(-horizon // _VIEWED_VALUES)
         series = np.array([forecast.counts(*shape), *forecast.interval(0.9, *shape)], float)
         ahead = zip(
@@ -150,6 +152,7 @@ class CellService:
             "bin_slots": int(told[BIN_SLOTS]),
             "barring_told": told[layout.PASS_PROBABILITY] >= 0,
             "backoff_told": told[layout.BACKOFF_MS] >= 0,
+            "occupied_share": summary.occupied_share.item(),
             "flagged": bool(flagged),
             "risk_horizon_s": horizon * slot_s,
             "risk_starts_in_s": forecast.starts_in_slots([0])[0] * slot_s if flagged else None,
@@ -196,7 +199,9 @@ class CellService:
     ) -> Sequence[Any]:
         cells = record.heads(states)
         more = {
-            "updated_at": [datetime.fromtimestamp(at, UTC) for at in cells["updated_at"].tolist()],
+            "updated_at": [
+                datetime.fromtimestamp(at, UTC).isoformat() for at in cells["updated_at"].tolist()
+            ],
             "risk": cells["risk"].astype(float).round(6).tolist(),
         }
         return encoding.as_rows(
@@ -232,7 +237,7 @@ class CellService:
 
     def _summary(self, cell_ids: Any, states: Sequence[bytes]) -> Summary:
         cells = record.heads(states)
-        status = STATUSES.take(self._kind.statuses(cells, clock.now()))
+        status = self._kind.statuses(cells, clock.now(), self._kind.scale(cells["options"]))
         probability, updated_at = (
             cells["burst_probability"].astype(np.float32),
             cells["updated_at"].copy(),
@@ -242,7 +247,7 @@ class CellService:
             status.tolist(),
             cells["risk"].copy(),
             (cells["risk"] >= FLAG_PROBABILITY) & (status != "stale"),
-            cells["occupied_share"].astype(np.float32),
+            cells["shares"][:, 1].copy(),
             updated_at,
             np.where(probability > 0, updated_at + cells["burst_in_s"], np.nan),
             probability,

@@ -18,11 +18,10 @@ def types(raised):
 
 def follow(risks, missed_s=None):
     """The events of half-second updates with these risks, each with its update's number."""
-    cells, raised = np.zeros(1, record.HEAD), []
+    cells, half, raised = np.zeros(1, record.HEAD), np.array([0.5]), []
     for number, risk in enumerate(risks):
-        cells["risk"], cells["slots"], cells["occupied_share"] = risk, 100, risk / 2
-        missed = np.array([(missed_s or {}).get(number, 0.0)])
-        found = events.follow_congestion(cells, np.array([5.0]), missed)
+        cells["risk"], cells["shares"] = risk, risk / 2
+        found = events.follow_congestion(cells, half, (missed_s or {}).get(number, 0), half)
         raised += [(number, event.type, event.data) for _, event in found]
     return raised
 

@@ -6,8 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.cells import update
+from models.folders.folder import ModelFolder
+from models.rach.predictor import Predictor
 from service.rach import intake, ordering, record
+from service.rach.scale import Scale
 
+PREDICTOR = Predictor(ModelFolder.find("rach"))
 DAY_S = 86_400
 DAY_SLOTS = DAY_S * 200
 
@@ -16,16 +20,21 @@ def updates_of(*bodies):
     return intake.from_rows(list(bodies), ["a"] * len(bodies)).updates
 
 
+def plan_of(cells, *bodies):
+    updates = updates_of(*bodies)
+    return ordering.plan(cells, updates, Scale(updates.options, PREDICTOR, 10), DAY_S)
+
+
 def cells_after(last, count=1, seen_slots=6500):
     cells, updates = np.zeros(count, record.HEAD), updates_of(last)
-    cells["digest"] = ordering.plan(cells[:1], updates, DAY_S).digest
+    cells["digest"] = plan_of(cells[:1], last).digest
     cells["next_slot"] = updates.start_slot + updates.slots
     cells["tracking"]["seen_slots"] = seen_slots
     return cells
 
 
 def outcomes(cells, *bodies):
-    plan = ordering.plan(cells, updates_of(*bodies), DAY_S)
+    plan = plan_of(cells, *bodies)
     found = list(zip(plan.gap_slots.tolist(), plan.fresh_slots.tolist(), strict=True))
     others = dict.fromkeys(plan.retried, "retry") | {row: e.code for row, e in plan.errors.items()}
     return [others.get(row, gap_and_fresh) for row, gap_and_fresh in enumerate(found)]

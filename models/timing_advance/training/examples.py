@@ -61,7 +61,9 @@ def draw_cells(count: int, rng: Rng) -> Cells:
     radius_m = np.minimum(radius_m, units.MAX_TA_INDEX * step_m)
     carrier_ghz = _sometimes(rng, 0.35, _log_uniform(rng, 0.45, 3.8, count), 0.9)
     # Reference power with antenna gain, less the loss that all UEs share. Big cells are louder.
-    power_dbm = rng.normal(25, 10, count) + 35 * np.log10(np.maximum(radius_m / 6e3, 1))
+    macro_dbm = rng.normal(simulator.REFERENCE_DBM, 3, count)
+    power_dbm = _sometimes(rng, 0.3, macro_dbm, rng.normal(25, 11, count))
+    power_dbm += 35 * np.log10(np.maximum(radius_m / 6e3, 1))
     power_dbm += 10 * np.log10(carrier_ghz / 0.9)
     rough = rng.random(count) < 0.4  # the others follow TR 38.901 to the letter
     return Cells(

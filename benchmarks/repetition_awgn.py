@@ -14,7 +14,8 @@ import numpy as np
 import polars
 
 from models.repetition.link import PRB_BITS, Code
-from models.reports.results import ResultTable, show
+from models.reports.results import ResultTable
+from slotcast.tables import show
 
 # Resource units that carry 256 bits at each I_TBS: TS 36.213 Table 16.5.1.2-2.
 RESOURCE_UNITS = {0: 10, 1: 8, 2: 6, 3: 5, 4: 4, 6: 3, 8: 2}

@@ -16,7 +16,8 @@ from harness.processes import Service
 from models.repetition.grants import maxima
 from models.repetition.simulation.scenarios import Scenario
 from models.repetition.simulation.simulator import simulate
-from models.reports.results import ResultTable, show
+from models.reports.results import ResultTable
+from slotcast.tables import show
 
 RACH = "RACH update, 100 slots"
 

@@ -1,5 +1,6 @@
 """`slotcast ta simulate|train|backtest`."""
 
+import logging
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -37,8 +38,12 @@ MOVEMENTS = (
     "scattered", "driven", "trajectories", "manhattan", "counterclockwise", "clockwise", "radial"
 )  # fmt: skip
 SPEEDS = ("walking", "residential", "motorway", "mixed")
-_STEPS, _TUNING_STEPS = 80_000, 2000
+_STEPS, _TUNING_STEPS = 100_000, 2000
 
+Tolerance = Annotated[
+    float, between(0.1, 2, "The error that is still right, in cyclic prefixes. The paper's is 1.")
+]
+MaxSpeed = Annotated[float | None, between(0, 1000, "That the methods are told no UE exceeds.")]
 Samples = Annotated[int, between(200, 100_000, "To fit the paper's methods on.")]
 
 
@@ -59,6 +64,7 @@ class ScenarioOptions:
     ue_speed: Annotated[str | None, one_of(SPEEDS, "Default mixed.")] = None
     period_s: Annotated[float | None, between(0.1, 86400, "Between a UE's TAs. Default 20.")] = None
     power_offset_db: Annotated[float | None, between(-40, 40, "From 46 dBm.")] = None
+    fixed_share: Annotated[float | None, between(0, 1, "Of the UEs, which never move.")] = None
 
     def described(self, cell: CellOptions) -> "Scenario | None":
         """None if no option describes one."""
@@ -79,16 +85,23 @@ class ScenarioOptions:
 @dataclass(frozen=True)
 class LogOptions:
     column: Columns = ()
+    timezone: Annotated[
+        str | None, about("Of times that name none, such as Europe/Berlin.", metavar="ZONE")
+    ] = None
     ta_unit: Annotated[
-        Literal["index", "ts"], about("Of the log's TAs. nRF91 modems report ts, 16 to a step.")
-    ] = "index"
+        Literal["index", "ts", "us"] | None,
+        about("Default index. nRF91 modems report ts, and Android NR one-way us."),
+    ] = None
+    rsrp_unit: Annotated[
+        Literal["dbm", "index", "nr-index"], about("Modems report LTE's index, or NR's.")
+    ] = "dbm"
 
     def read(self, path: Path, cell: CellOptions) -> "Log":
-        from models.timing_advance.data.logs import read_log
+        from models.timing_advance.data.logs import LogFormat, read_log
 
-        told = cell.scs_khz or 15, cell.radius_m or 0, 16 if self.ta_unit == "ts" else 1
-        log = read_log(path, renamed(self.column), *told)
-        print(f"{path.name}: {log.summary}", file=sys.stderr)
+        told = self.timezone, self.ta_unit, self.rsrp_unit, cell.scs_khz or 15, cell.radius_m or 0
+        log = read_log(path, LogFormat(renamed(self.column), *told))
+        logging.getLogger(read_log.__module__).info("%s: %s", path.name, log.summary)
         return log
 
 
@@ -155,7 +168,7 @@ def train(
     steps = steps or (_TUNING_STEPS if log else _STEPS)
     if log:
         base = ModelFolder.find(SUBJECT, model_dir)
-        folder, table, better = fine_tuning.tune(base, log_options.read(log, cell), steps, "", seed)
+        folder, table, better = fine_tuning.tune(base, log_options.read(log, cell), steps, seed)
         tables = [table]
         if not better:
             verdict = "it is NO BETTER on the held-out rows, so keep the model that you have"
@@ -171,7 +184,7 @@ def train(
 @app.command
 def backtest(
     *files: Annotated[
-        Path, about("Logs (CSV, TSV, Parquet) or npz from `simulate`. Without any, it simulates.")
+        Path, about("Logs (CSV, Parquet, xlsx) or npz from `simulate`. Without any, it simulates.")
     ],
     ues: Annotated[int, between(2, 10**6, "To simulate.")] = 5000,
     history: Annotated[
@@ -179,6 +192,8 @@ def backtest(
         between(1, 12, "TAs that each UE knows. Default: all in a file; 1 if scattered, else 9."),
     ] = None,
     exponent: Annotated[float | None, between(1, 8, "Of path loss, to tell the methods.")] = None,
+    tolerance_cp: Tolerance = 0.5,
+    max_speed_mps: MaxSpeed = None,
     trained_on: Annotated[
         str | None, one_of(ENVIRONMENTS, "Fit the paper's methods on this one first.")
     ] = None,
@@ -223,9 +238,11 @@ def backtest(
         from models.timing_advance.training.assembly import with_paper_methods
 
         folder = with_paper_methods(folder, trained_on, samples, seed)
-    scored = backtest.score(Predictor(folder), cases)
+    limited = [case.limited(tolerance_cp, max_speed_mps) for case in cases]
+    scored = backtest.score(Predictor(folder), limited)
     show(scored.tables(), json)
     if plots:
         from models.timing_advance.evaluation import figures
 
         figures.draw(scored, plots)
+        print(f"Wrote the plots to {plots}", file=sys.stderr)

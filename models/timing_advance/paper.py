@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.timing_advance.queries import EXPONENT, RADIUS, Queries
-from models.timing_advance.units import TOLERANCE_STEPS, Floats
+from models.timing_advance.units import Floats
 
 LSTM_HISTORY = 9
 LEGACY_THRESHOLD_DB = 2.0  # the strictest that TS 38.331 can signal
@@ -33,7 +33,7 @@ def legacy(
 
 def threshold(queries: Queries, k: Floats, margin: float) -> NDArray[np.bool_]:
     """Algorithm 1. Both error margins are `margin` times equation 9's bound."""
-    held_m, reach_m, edge_m = queries.held_m, TOLERANCE_STEPS * queries.step_m, radius_m(queries)
+    held_m, reach_m, edge_m = queries.held_m, queries.tolerance_m, radius_m(queries)
     margin_db = margin * k * np.log10(1 + reach_m / edge_m)
     rise_db = queries.loss_rise_db
     not_farther = rise_db < k * np.log10(1 + reach_m / held_m) - margin_db
@@ -56,7 +56,7 @@ def single_ta_inputs(queries: Queries, scaling: Floats) -> NDArray[np.float32]:
     """
     edge_m = radius_m(queries)
     rise = queries.loss_rise_db * scaling / 10
-    tolerance = np.log(TOLERANCE_STEPS * queries.step_m / edge_m).clip(-4, 0)
+    tolerance = np.log(queries.tolerance_m / edge_m).clip(-4, 0)
     return np.stack([4 * queries.held_m / edge_m, rise, tolerance], axis=1, dtype=np.float32)
 
 

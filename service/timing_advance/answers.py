@@ -2,7 +2,7 @@
 
 import math
 import struct
-import time
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from models.timing_advance import paper, units
+from models.timing_advance import queries as q
 from models.timing_advance.predictor import NEEDED_HISTORY, Predictor
-from models.timing_advance.queries import HISTORY, NO_AGE, Queries
-from models.timing_advance.relation import RELATION_FLOATS
+from models.timing_advance.queries import ANYWHERE_M, HISTORY, NO_AGE, Queries
 from service.errors import ApiError
+from service.state import clock
 from service.timing_advance.memory import Recalled
 from service.timing_advance.schemas import Question
+from service.timing_advance.stored import CLOCK_SLACK_S
 
 Answer = dict[str, Any]
 
-_CLOCK_SLACK_S = 60  # how far a caller's clock may run ahead of this replica's
 _STEP_M = {scs_khz: units.step_m(scs_khz) for scs_khz in units.SPACINGS_KHZ}
-_ROW = struct.Struct(f"=5f{4 * RELATION_FLOATS}s{3 * HISTORY}f")
+_ROW = struct.Struct(f"={q.RELATION.start}f{4 * (q.PAST.start - q.RELATION.start)}s{3 * HISTORY}f")
 _ZEROS = [0.0] * (3 * HISTORY)
 
 
@@ -32,8 +33,8 @@ def _prepare(question: Question, known: Recalled, now_s: float) -> tuple[bytes, 
     if samples:
         if question.time is not None:
             now_s = question.time
-        latest_s = now_s if question.time is not None else now_s + _CLOCK_SLACK_S
-        samples = [sample for sample in samples if sample.time_s <= latest_s][-HISTORY:]
+        latest_s = now_s if question.time is not None else now_s + CLOCK_SLACK_S
+        samples = samples[: bisect_right(samples, (latest_s, math.inf))][-HISTORY:]
     scs_khz = question.scs_khz or (samples[-1].scs_khz if samples else cell.scs_khz if cell else 15)
     step_m, held_ta_index = _STEP_M[scs_khz], None
     if question.history:
@@ -52,13 +53,16 @@ def _prepare(question: Question, known: Recalled, now_s: float) -> tuple[bytes, 
         raise ApiError(
             "invalid_value", "timer_s needs the held TA's age; add age_s to the last of history"
         )
+    speed = question.max_speed_mps
     row = _ROW.pack(
         question.rsrp_dbm,
         step_m,
         question.cell_radius_m or 0,
         question.path_loss_exponent or 0,
         count,
-        cell.relation if cell else b"",
+        question.tolerance_cp * units.CP_STEPS,
+        ANYWHERE_M if speed is None or not count else q.travel_m(speed, past[2]),
+        cell.learned if cell else b"",
         *past,
         *_ZEROS[len(past) :],
     )
@@ -99,7 +103,7 @@ def answer(
     rows: list[bytes] = []
     asked: list[tuple[Question, Answer]] = []
     by_method: defaultdict[str, list[int]] = defaultdict(list)
-    now_s = time.time()
+    now_s = clock.now()
     for question, recalled in zip(questions, known, strict=True):
         try:
             if isinstance(recalled, ApiError):
@@ -137,9 +141,9 @@ def _fill_auto(
         if question.validator == method and body["held_ta_index"] is not None:
             own = question.valid_threshold
             # Compared as shown, so that a caller who compares the two numbers agrees.
-            body["held_ta_valid_probability"] = held = round(held * 1e4) / 1e4
+            body["held_ta_valid_probability"] = held = round(held * 1e6) / 1e6
             body["valid_threshold"] = threshold = (
-                round(threshold * 1e4) / 1e4 if own is None else own
+                round(threshold * 1e6) / 1e6 if own is None else own
             )
             body["held_ta_valid"] = held >= threshold
 

@@ -1,22 +1,35 @@
-"""What the service remembers of cells and their UEs, a round of requests at a time."""
+"""What the service remembers of cells and their UEs, for many requests at a time."""
 
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh32_intdigest
 
-from models.timing_advance.observations import RECORD
+from models.timing_advance import movement, observations
+from models.timing_advance.observations import Sample
 from service.errors import ApiError
 from service.runtime import Runtime
-from service.timing_advance.subject import Cell, Cells, Learn, Note, Noted, Open, Sample, Ues
+from service.state import clock
+from service.state.batches import Outcome
+from service.timing_advance.stored import (
+    AddedSample,
+    AddObservations,
+    AddSamples,
+    Cell,
+    CellChange,
+    Cells,
+    CreateCell,
+    History,
+    Ues,
+)
 
 # No id holds a control character, so keys are unambiguous and a cell's UEs sort together.
 _SEPARATOR = "\x1f"
-_ERASED_AT_ONCE = 256
+_CELL_COST = 8  # of adding to a cell, in ordinary requests
 
 
 class Report(NamedTuple):
@@ -27,97 +40,104 @@ class Report(NamedTuple):
 
 class Stored(NamedTuple):
     cell: Cell | None
-    noted: Noted
+    added: AddedSample
     durable: bool
 
 
 class Recalled(NamedTuple):
     cell: Cell | None = None
-    samples: Sequence[Sample] = ()
+    history: History = ()
 
 
 class Memory:
     def __init__(self, runtime: Runtime) -> None:
         expiry_s = runtime.settings.ta_expiry_days * 86400
-        self._cells = runtime.engine(Cells(expiry_s), state_size=10)
+        self._cells = runtime.engine(Cells(expiry_s), state_size=12)
         self._ues = runtime.engine(Ues(expiry_s))
 
-    async def recall(self, wanted: Sequence[tuple[str, str | None]]) -> list[Recalled | ApiError]:
-        """For each cell id, with a UE id or None."""
-        cell_ids = list({cell_id for cell_id, _ in wanted})
-        keys = list({cell_id + _SEPARATOR + ue_id for cell_id, ue_id in wanted if ue_id})
-        found_cells, found_ues = await asyncio.gather(
-            self._cells.run(cell_ids, [None] * len(cell_ids)),
-            self._ues.run(keys, [None] * len(keys)),
-        )
-        cells, ues = (
-            dict(zip(cell_ids, found_cells, strict=True)),
-            dict(zip(keys, found_ues, strict=True)),
+    async def recall(
+        self, wanted: Sequence[tuple[str | None, str | None]]
+    ) -> list[Recalled | ApiError]:
+        """For each cell id and UE id. Either may be None, and then the store is not asked."""
+        cell_ids = list({cell_id for cell_id, _ in wanted if cell_id})
+        if not cell_ids:
+            return [Recalled()] * len(wanted)
+        keys = [ue_id and f"{cell_id}{_SEPARATOR}{ue_id}" for cell_id, ue_id in wanted]
+        ue_keys = list(set(filter(None, keys)))
+        cells, ues = await asyncio.gather(
+            _by_key(cell_ids, self._cells.read(cell_ids)), _by_key(ue_keys, self._ues.read(ue_keys))
         )
         results: list[Recalled | ApiError] = []
-        for cell_id, ue_id in wanted:
-            cell = cells[cell_id][0]
-            noted = ues[cell_id + _SEPARATOR + ue_id][0] if ue_id else Noted(None)
-            if isinstance(cell, ApiError):
-                results.append(cell)
-            elif isinstance(noted, ApiError):
-                results.append(noted)
-            elif cell and noted.ue and noted.ue.generation == cell.generation:
-                results.append(Recalled(cell, noted.ue.samples))
+        for (cell_id, _), key in zip(wanted, keys, strict=True):
+            cell, ue = cells.get(cell_id), ues.get(key)
+            if isinstance(cell, ApiError) or isinstance(ue, ApiError):
+                results.append(cell if isinstance(cell, ApiError) else ue)
             else:
-                results.append(Recalled(cell))
+                results.append(Recalled(cell, ue.history_in(cell) if cell and ue else ()))
         return results
 
     async def observe(self, reports: Sequence[Report]) -> list[Stored | ApiError]:
-        """Open the cells, add to the histories, then teach each cell all its news in one write.
+        """Create the cells, add to the histories, then add to each cell in one write.
 
         In that order, a refused report teaches its cell nothing, and a retry completes one that
         was cut short.
         """
         cell_ids = list({report.cell_id for report in reports})
-        opened = await self._cells.run(cell_ids, [Open(secrets.randbits(63)) for _ in cell_ids])
-        cells = {cell_id: cell for cell_id, (cell, _) in zip(cell_ids, opened, strict=True)}
+        creations: list[CellChange] = [CreateCell(secrets.randbits(63)) for _ in cell_ids]
+        cells = await _by_key(cell_ids, self._cells.update(cell_ids, creations))
         results: list[Any] = [cells[report.cell_id] for report in reports]  # some are refusals
-        positions = [position for position, cell in enumerate(results) if isinstance(cell, Cell)]
-        answers = await self._ues.run(
-            [reports[i].cell_id + _SEPARATOR + reports[i].ue_id for i in positions],
-            [Note(results[i].generation, reports[i].sample) for i in positions],
-        )
-        news: defaultdict[str, list[int]] = defaultdict(list)
-        for position, (noted, durable) in zip(positions, answers, strict=True):
-            if isinstance(noted, ApiError):
-                results[position] = noted
-            else:
-                results[position] = Stored(results[position], noted, durable)
-                news[reports[position].cell_id].append(position)
-        lessons = [
-            Learn(
-                results[own[0]].cell.generation,
-                np.array([_record(reports[i]) for i in own], RECORD),
-            )
-            for own in news.values()
+        rows_of_ue: defaultdict[str, list[int]] = defaultdict(list)
+        for row, (cell_id, ue_id, _) in enumerate(reports):
+            if isinstance(results[row], Cell):
+                rows_of_ue[cell_id + _SEPARATOR + ue_id].append(row)
+        additions = [
+            AddSamples(results[rows[0]], [reports[row].sample for row in rows])
+            for rows in rows_of_ue.values()
         ]
-        taught = await self._cells.run(list(news), lessons)
-        for own, (cell, durable) in zip(news.values(), taught, strict=True):
-            for position in own:
-                _, noted, kept = results[position]
-                refused = isinstance(cell, ApiError)
-                results[position] = cell if refused else Stored(cell, noted, kept and durable)  # type: ignore[arg-type]
+        done = await self._ues.update(list(rows_of_ue), additions)
+        taught: defaultdict[str, list[tuple[int, AddedSample, bool]]] = defaultdict(list)
+        for at, rows in enumerate(rows_of_ue.values()):
+            for nth, row in enumerate(rows):
+                if at in done.errors:
+                    results[row] = done.errors[at]
+                else:
+                    taught[reports[row].cell_id].append(
+                        (row, done.answers[at][nth], done.durable[at])
+                    )
+
+        changes: list[CellChange] = [
+            _for_cell(cells[cell_id], [(reports[row], added) for row, added, _ in own])
+            for cell_id, own in taught.items()
+        ]
+        learned = await self._cells.update(list(taught), changes, [_CELL_COST] * len(changes))
+        for at, own in enumerate(taught.values()):
+            for row, added, durable in own:
+                results[row] = learned.errors.get(at) or Stored(
+                    learned.answers[at], added, durable and learned.durable[at]
+                )
         return results
 
     async def forget(self, cell_id: str) -> None:
-        """The cell's record goes last, so that a retry finishes an erasure that was cut short."""
-        [(cell, durable)] = await self._cells.run([cell_id], [None])
-        if cell is None and durable:
-            return
-        prefix = cell_id + _SEPARATOR
-        cursor: str | None = prefix
-        while cursor and cursor.startswith(prefix):
-            page, cursor = await self._ues.page(cursor, _ERASED_AT_ONCE)
-            await self._ues.delete(*(key for key, _ in page if key.startswith(prefix)))
+        """The cell goes even if the store lacks it: after a flush, another replica may not."""
         await self._cells.delete(cell_id)
+        async for keys, _ in self._ues.scan(prefix=cell_id + _SEPARATOR):
+            await self._ues.delete(*keys)
 
 
-def _record(report: Report) -> tuple[float, int, int, int, int]:
-    time_s, ta_index, scs_khz, rsrp_dbm = report.sample
-    return time_s, xxh32_intdigest(report.ue_id.encode()), ta_index, scs_khz, round(100 * rsrp_dbm)
+async def _by_key(keys: list[str], job: Awaitable[Outcome[list[Any]]]) -> dict[str | None, Any]:
+    """Each key's answer, or its refusal."""
+    done = await job
+    refusals = {keys[row]: error for row, error in done.errors.items()}
+    return dict(zip(keys, done.answers, strict=True)) | refusals
+
+
+def _for_cell(cell: Cell, added: list[tuple[Report, AddedSample]]) -> AddObservations:
+    now, records, histories = clock.now(), [], {}
+    for (_, ue_id, (time_s, ta_index, scs_khz, rsrp_dbm)), outcome in added:
+        ue = xxh32_intdigest(ue_id.encode())
+        records.append((time_s, ue, ta_index, scs_khz, round(100 * rsrp_dbm)))
+        histories[ue] = outcome.history
+    watches = [movement.watch(ue, own) for ue, own in histories.items() if len(own) > 1]
+    watched = np.array(watches, movement.RECORD)
+    np.minimum(watched["time_s"], now, out=watched["time_s"])  # or it could never be replaced
+    return AddObservations(cell.generation, np.array(records, observations.RECORD), watched)

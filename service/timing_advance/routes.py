@@ -1,63 +1,69 @@
-"""POST a question about a UE's TA, or a TA that was granted."""
+"""POST questions about UEs' TAs, or TAs that were granted."""
 
-import time
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
 
 from fastapi import APIRouter
+from pydantic import BaseModel, ValidationError
 
-from models.timing_advance.predictor import SUBJECT, Predictor
-from service.errors import ApiError
+from service.errors import ApiError, invalid
+from service.http.admission import admit
+from service.http.direct import direct
 from service.runtime import Runtime
-from service.state.rounds import Batcher
-from service.timing_advance.answers import Answer, answer
-from service.timing_advance.memory import Memory, Recalled, Report
-from service.timing_advance.metrics import TaMetrics
-from service.timing_advance.schemas import Observation, Observed, Prediction, Question
-from service.timing_advance.subject import Sample
+from service.timing_advance import schemas
+from service.timing_advance.answers import Answer
+from service.timing_advance.schemas import Observation, Question
+from service.timing_advance.service import Receipt, TimingAdvanceService
 
-_NOTHING = Recalled()
+Body = TypeVar("Body", bound=BaseModel)
+
+_RESULT_BYTES, _REQUEST_S = 350, 2e-5  # of one request in a bulk
+
+
+async def _each_alone(
+    model: type[Body],
+    requests: Sequence[Any],
+    handle: Callable[[list[Body]], Awaitable[list[dict[str, Any] | ApiError]]],
+) -> dict[str, Any]:
+    await admit(answer_bytes=_RESULT_BYTES * len(requests), work_s=_REQUEST_S * len(requests))
+    validate, accepted, refused = model.__pydantic_validator__.validate_python, [], {}
+    for row, request in enumerate(requests):
+        try:
+            accepted.append(validate(request))
+        except ValidationError as error:
+            refused[row] = invalid(error.errors(include_url=False, include_input=False)[0])
+    results = await handle(accepted)
+    for row, refusal in refused.items():
+        results.insert(row, refusal)
+    return {"results": [{"error": r.body} if isinstance(r, ApiError) else r for r in results]}
 
 
 def router(runtime: Runtime) -> APIRouter:
-    predictor = Predictor(runtime.model_folder(SUBJECT))
-    memory, metrics = Memory(runtime), TaMetrics(runtime.registry)
-    runtime.cell_deleters.append(memory.forget)
-
-    async def answer_alone(asked: list[Question]) -> list[Answer | ApiError]:
-        return answer(predictor, asked, [_NOTHING] * len(asked))
-
-    async def answer_from_memory(asked: list[Question]) -> list[Answer | ApiError]:
-        known = await memory.recall([(each.cell_id or "", each.ue_id) for each in asked])
-        return answer(predictor, asked, known)
-
-    # Apart, so that a question that needs no store never waits for one.
-    alone, from_memory, storing = (
-        Batcher(answer_alone),
-        Batcher(answer_from_memory),
-        Batcher(memory.observe),
-    )
+    service = runtime.service(TimingAdvanceService)
     routes = APIRouter(prefix="/ta", tags=["timing advance"])
 
-    @routes.post("/predict", response_model=Prediction)
+    @routes.post("/predict", response_model=schemas.Prediction)
+    @direct()
     async def predict_ta(body: Question) -> Answer:
         """The TA to use now, and whether the held one is still valid. Changes nothing."""
-        rounds = alone if body.cell_id is None else from_memory
-        reply = await rounds.join(body, 4 if body.validator == "svm" else 1)
-        metrics.predicted(reply)
-        return reply
+        return await service.predict(body)
 
-    @routes.post("/observe", response_model=Observed)
-    async def observe_ta(body: Observation) -> dict[str, Any]:
+    @routes.post("/predict/bulk", response_model=schemas.Predictions)
+    @direct()
+    async def predict_many_tas(body: schemas.Questions) -> dict[str, Any]:
+        """Many questions, answered in order. A bad one fails alone."""
+        return await _each_alone(Question, body.requests, service.predict_many)
+
+    @routes.post("/observe", response_model=schemas.Observed)
+    @direct()
+    async def observe_ta(body: Observation) -> Receipt:
         """Keep a granted TA in the UE's history, and learn the cell from it."""
-        time_s = time.time() if body.time is None else body.time
-        sample = Sample(time_s, body.ta_index, body.scs_khz, body.rsrp_dbm)
-        cell, noted, durable = await storing.join(Report(body.cell_id, body.ue_id, sample), 2)
-        metrics.observed(sample, noted)
-        return {
-            "durable": durable,
-            "repeated": noted.repeated,
-            "history_kept": len(noted.ue.samples) if noted.ue else 0,
-            "cell_observations": cell.count if cell else 0,
-        }
+        return await service.observe(body)
+
+    @routes.post("/observe/bulk", response_model=schemas.AllObserved)
+    @direct()
+    async def observe_many_tas(body: schemas.Observations) -> dict[str, Any]:
+        """Many observations, of any cells, taken in order. A bad one fails alone."""
+        return await _each_alone(Observation, body.requests, service.observe_many)
 
     return routes

@@ -1,48 +1,64 @@
 """The timing advance routes' bodies."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
     GetPydanticSchema,
+    SkipValidation,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic_core import core_schema
 
-from models.clock import LAST_TIME_S
+from models.clock import LAST_TIME_S, Time
+from models.timing_advance import units
 from models.timing_advance.predictor import PredictorName, ValidatorName
 from models.timing_advance.units import MAX_RSRP_DBM, MAX_TA_INDEX, MIN_RSRP_DBM
-from service.http.fields import StreamId, StrictBody, Time
+from service.errors import ErrorResponse
+from service.http.fields import StreamId, StrictBody
 
 MAX_HISTORY = 1000
+MAX_BULK_REQUESTS = 2000
+
+_QUESTION: dict[str, Any] = {
+    "rsrp_dbm": -97.5,
+    "history": [{"ta_index": 12, "rsrp_dbm": -91.0, "age_s": 40}],
+    "scs_khz": 15,
+    "cell_radius_m": 2500,
+    "tolerance_cp": 0.5,
+    "max_speed_mps": 30,
+}
+_OBSERVATION: dict[str, Any] = {"cell_id": "a", "ue_id": "meter-7", "ta_index": 12, "rsrp_dbm": -91}
 
 
-def _explained(schema: core_schema.CoreSchema, wanted: str) -> GetPydanticSchema:
-    """A message of our own, at no cost to valid input."""
-    message = f'should be {wanted}; leave out a reading that the device marks "unavailable"'
-    explained = core_schema.custom_error_schema(
-        schema, "out_of_range", custom_error_message=message
-    )
-    return GetPydanticSchema(lambda *_: explained.copy())  # each field adds its description to it
-
-
-TaIndex = Annotated[
-    int,
-    _explained(
+def _ta_index(*_: Any) -> core_schema.CoreSchema:
+    """With a message of our own, at no cost to valid input."""
+    return core_schema.custom_error_schema(
         core_schema.int_schema(ge=0, le=MAX_TA_INDEX, strict=True),
-        f"a whole number of TA steps from 0 to {MAX_TA_INDEX}",
-    ),
-]
+        "out_of_range",
+        custom_error_message=f"should be a whole number of TA steps from 0 to {MAX_TA_INDEX}; "
+        'leave out a reading that the device marks "unavailable"',
+    )
+
+
+def _downlink(rsrp_dbm: float) -> float:
+    if MIN_RSRP_DBM <= rsrp_dbm <= MAX_RSRP_DBM:
+        return rsrp_dbm
+    raise ValueError(
+        f"should be the downlink RSRP in dBm, from {MIN_RSRP_DBM} to {MAX_RSRP_DBM}; "
+        f"this is probably {units.probable_meaning(rsrp_dbm)}"
+    )
+
+
+TaIndex = Annotated[int, GetPydanticSchema(_ta_index)]
 Rsrp = Annotated[
     float,
-    _explained(
-        core_schema.float_schema(
-            ge=MIN_RSRP_DBM, le=MAX_RSRP_DBM, strict=True, allow_inf_nan=False
-        ),
-        f"in dBm, from {MIN_RSRP_DBM} to {MAX_RSRP_DBM}",
-    ),
+    AfterValidator(_downlink),
+    WithJsonSchema({"type": "number", "minimum": MIN_RSRP_DBM, "maximum": MAX_RSRP_DBM}),
 ]
 Spacing = Literal[15, 30, 60, 120]
 
@@ -56,18 +72,7 @@ class PastTa(StrictBody):
 
 
 class Question(StrictBody):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "rsrp_dbm": -97.5,
-                    "history": [{"ta_index": 12, "rsrp_dbm": -91.0, "age_s": 40}],
-                    "scs_khz": 15,
-                    "cell_radius_m": 2500,
-                }
-            ]
-        }
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [_QUESTION]})
 
     rsrp_dbm: Rsrp = Field(description="Measured now.")
     history: list[PastTa] | None = Field(
@@ -81,6 +86,18 @@ class Question(StrictBody):
     cell_id: StreamId | None = Field(None, description="Use what was learned of this cell.")
     ue_id: StreamId | None = Field(None, description="Use this UE's kept history in that cell.")
     time: Time | None = Field(None, description="Ages the kept history. Default: now.")
+    tolerance_cp: float = Field(
+        units.DEFAULT_TOLERANCE_CP,
+        ge=units.MIN_TOLERANCE_CP,
+        le=units.MAX_TOLERANCE_CP,
+        description="The error that still counts as right, in cyclic prefixes either way.",
+    )
+    max_speed_mps: float | None = Field(
+        None,
+        ge=0,
+        le=10_000,
+        description="The fastest that this UE moves. Unless it is 0, it needs the held TA's age.",
+    )
     predictor: PredictorName = "auto"
     validator: ValidatorName = "auto"
     path_loss_exponent: float | None = Field(None, ge=1, le=8, description="About 2 to 4.")
@@ -111,7 +128,7 @@ class Question(StrictBody):
 class Prediction(BaseModel):
     ta_index: int = Field(description="The TA to use, in steps at `scs_khz`.")
     distance_m: int = Field(description="The middle of that step.")
-    confidence: float | None = Field(description="That it is within one cyclic prefix.")
+    confidence: float | None = Field(description="That it is within the tolerance.")
     held_ta_index: int | None
     held_ta_valid: bool = Field(description="False if no TA is held.")
     held_ta_valid_probability: float | None
@@ -125,11 +142,7 @@ class Prediction(BaseModel):
 
 
 class Observation(StrictBody):
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"cell_id": "a", "ue_id": "meter-7", "ta_index": 12, "rsrp_dbm": -91.0}]
-        }
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [_OBSERVATION]})
 
     cell_id: StreamId
     ue_id: StreamId
@@ -144,3 +157,24 @@ class Observed(BaseModel):
     repeated: bool = Field(description="This UE's history already had this time; nothing changed.")
     history_kept: int
     cell_observations: int
+
+
+# The routes validate a bulk's requests one by one, so that a bad one fails alone.
+class Questions(StrictBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"requests": [_QUESTION]}]})
+
+    requests: list[SkipValidation[Question]] = Field(max_length=MAX_BULK_REQUESTS)
+
+
+class Observations(StrictBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"requests": [_OBSERVATION]}]})
+
+    requests: list[SkipValidation[Observation]] = Field(max_length=MAX_BULK_REQUESTS)
+
+
+class Predictions(BaseModel):
+    results: list[Prediction | ErrorResponse]
+
+
+class AllObserved(BaseModel):
+    results: list[Observed | ErrorResponse]

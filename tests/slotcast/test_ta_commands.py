@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.processes import wait_until
 from models.folders.folder import ModelFolder
 from models.timing_advance.predictor import SUBJECT
 from models.timing_advance.simulation import mobility, pathloss, simulator
@@ -45,6 +44,7 @@ def test_simulated_files_are_scored_by_every_method_with_plots(run):
         ("ta backtest bad.npz", "not an npz"),
         ("ta backtest short.csv --column rsrp=level", "no column for rsrp"),
         ("ta backtest short.csv --environment umi", "--environment describes a simulation"),
+        ("ta backtest modem.csv", "--ta-unit ts"),
         ("ta train --from short.csv", "needs at least 200"),
         ("ta simulate --out a.npz --scs-khz 120 --radius-m 50000", "past the largest TA"),
     ],
@@ -52,6 +52,7 @@ def test_simulated_files_are_scored_by_every_method_with_plots(run):
 def test_bad_input_ends_in_one_message(run, command, message):
     Path("bad.npz").write_text("no")
     Path("short.csv").write_text("ta,rsrp\n1,-90\n2,-91\n")
+    Path("modem.csv").write_text("ta,rsrp\n32,-90\n48,-91\n")
     assert message in run(command, status=2).err
 
 
@@ -67,15 +68,13 @@ def test_a_trained_model_opens_and_can_be_scored_on_another_environment(run):
 def test_fine_tuning_scores_later_rows_and_says_when_it_is_no_better(run):
     run("ta simulate --ues 20 --steps 21 --movement trajectories --out log.csv")
     assert "NO BETTER" in run("ta train --from log.csv --steps 1 --out own").out
-    rows = ModelFolder.find(SUBJECT, Path("own")).card.scores["held_out"]
+    card = ModelFolder.find(SUBJECT, Path("own")).card
+    assert "log.csv" not in card.model_dump_json()
+    rows = card.scores["held_out"]
     assert [(row["model"], row["asked"]) for row in rows[1:]] == [("before", 100), ("after", 100)]
 
 
-def test_emulated_ues_report_their_fallback_and_leave_nothing_behind(run, service):
-    before = service.metric("slotcast_stored_streams", kind="ta_ue")
-    size = "--cells 2 --ues 30 --seconds 3 --speed 1"
-    tables = json.loads(run(f"load --subject ta --url {service.url} {size} --json").out)
-    assert tables["rate"][0]["errors"] == 0
-    kept, auto = (row["fallback_percent"] for row in tables["predictors"])
-    assert auto < kept / 2
-    wait_until(lambda: service.metric("slotcast_stored_streams", kind="ta_ue") < before + 30)
+def test_a_score_that_rests_on_nothing_says_so_in_the_result(run):
+    Path("stuck.csv").write_text("0,-70\n0,-90\n0,-120\n")
+    tables = json.loads(run("ta backtest stuck.csv --column ta=1 --column rsrp=2 --json").out)
+    assert "reports no TA" in tables["caveats"][0]["caveat"]

@@ -1,33 +1,36 @@
 """Real drive and walk logs: each row becomes a question, given only the rows before it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from models.errors import InputError
-from models.files.tables import Column, InputTable, read_table
-from models.timing_advance import observations, units
+from models.errors import InputError, option
+from models.files.tables import InputTable, read_table
+from models.timing_advance import movement, observations, units
+from models.timing_advance.data import exports
 from models.timing_advance.data.tracks import Tracks
-from models.timing_advance.queries import HISTORY, RELATION, Queries
+from models.timing_advance.observations import KEPT_PER_UE, Sample
+from models.timing_advance.queries import HISTORY, MOVEMENT, RELATION, Queries
 from models.timing_advance.units import Floats, Ints
 
-# OpenCellID names a cell by network, area and number together.
-_CELL_PARTS = ("mcc", "mnc", "lac", "cell")
-COLUMNS = (
-    Column("ta", "number", ("ta_index", "timing_advance")),
-    Column("rsrp", "number", ("rsrp_dbm", "signal")),
-    Column("time", "time", ("measured_at", "timestamp", "datetime", "time_utc"), required=False),
-    Column("cell", "text", ("cell_id", "eci", "cid"), required=False),
-    Column("ue", "text", ("ue_id", "device", "device_id", "imei"), required=False),
-    Column("radio", "text", ("act", "rat"), required=False),
-    *(Column(name, "text", required=False) for name in _CELL_PARTS[:-1]),
-)
-_WITH_SUCH_STEPS = r"(?i)^$|lte|nr|nb|cat|emtc|4g|5g"
 _SIMULATED_EPOCH_S = 1_700_000_000
-_UNAVAILABLE = (2147483647, 65535, -1)
+_TS_PER_STEP = 16
+_STUCK_ROWS = 10
+
+
+@dataclass(frozen=True)
+class LogFormat:
+    """What a log's owner says of it."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    timezone: str | None = None
+    ta_unit: str | None = None  # index, ts or us; None for the export's own, else index
+    rsrp_unit: str = "dbm"
+    scs_khz: int = 15
+    radius_m: float = 0
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Log:
     scs_khz: int
     radius_m: float
     summary: str
+    caveats: list[str]  # why scores on it would say little
 
     @property
     def distance_m(self) -> Floats:
@@ -59,24 +63,37 @@ class Log:
             self.rsrp_dbm, step_m, self.radius_m, past_m, self.rsrp_dbm[past], age_s, earlier
         )
 
-    def with_relations(self, queries: Queries) -> Queries:
+    def with_learned_cells(self, queries: Queries) -> Queries:
         """As if each row had been observed once answered; the fit is renewed now and then."""
         learned = Queries(queries.rows.copy())
         records = np.zeros(len(queries), observations.RECORD)
-        records["time_s"], records["ue"], records["scs_khz"] = (
-            self.time_s,
-            self.stream,
-            self.scs_khz,
-        )
-        records["ta_index"], records["rsrp_cdbm"] = self.ta_index, (self.rsrp_dbm * 100).round()
+        records["time_s"], records["ue"] = self.time_s, self.stream
+        records["scs_khz"], records["ta_index"] = self.scs_khz, self.ta_index
+        records["rsrp_cdbm"] = (self.rsrp_dbm * 100).round()
         order = np.lexsort((self.time_s, self.cell))
         for rows in np.split(order, np.flatnonzero(np.diff(self.cell[order])) + 1):
-            kept, done, end = records[:0], 0, 16
+            kept, watched, done, end = records[:0], np.zeros(0, movement.RECORD), 0, 16
             while end < len(rows):
                 kept = observations.merge(kept, records[rows[done:end]])
+                watched = movement.merge(watched, self._watch(rows[done:end]))
                 done, end = end, end + min(max(end // 4, 16), observations.CAPACITY)
                 learned.rows[rows[done:end], RELATION] = observations.fit(kept)
+                learned.rows[rows[done:end], MOVEMENT] = movement.fit(watched)
         return learned
+
+    def _watch(self, rows: Ints) -> movement.Records:
+        """What some of these rows' UEs have shown, up to the last of their rows."""
+        latest = dict(zip(self.stream[rows].tolist(), rows.tolist(), strict=True))
+        watched = []
+        for stream, row in list(latest.items())[-movement.CAPACITY :]:
+            own = slice(max(self.stream.searchsorted(stream), row + 1 - KEPT_PER_UE), row + 1)
+            columns = (each[own].tolist() for each in (self.time_s, self.ta_index, self.rsrp_dbm))
+            samples = [
+                Sample(t, ta, self.scs_khz, dbm) for t, ta, dbm in zip(*columns, strict=True)
+            ]
+            if len(samples) > 1:
+                watched.append(movement.watch(stream, samples))
+        return np.array(watched, movement.RECORD)
 
 
 def _ranks(table: InputTable, names: tuple[str, ...]) -> Ints:
@@ -88,68 +105,127 @@ def _ranks(table: InputTable, names: tuple[str, ...]) -> Ints:
     return ranks
 
 
-def read_log(
-    path: Path,
-    mapping: Mapping[str, str],
-    scs_khz: int = 15,
-    radius_m: float = 0,
-    ta_per_step: int = 1,
-) -> Log:
-    """`ta_per_step` is 16 for devices that report the TA in units of Ts."""
-    table = read_table(path, COLUMNS, mapping)
-    if "radio" in table:
-        radio = pl.Series(table["radio"], dtype=pl.String)
-        table.leave_out(
-            ~radio.str.contains(_WITH_SUCH_STEPS).to_numpy(), "a radio other than LTE or NR"
-        )
-    table.leave_out(np.isin(table["ta"], _UNAVAILABLE), 'an "unavailable" TA')
-    table.leave_out(table["ta"] % 1 != 0, "a fractional TA")
-    steps = table["ta"] // ta_per_step
-    table.leave_out(
-        (steps < 0) | (steps > units.MAX_TA_INDEX), f"a TA outside 0 to {units.MAX_TA_INDEX}"
-    )
-    table.leave_out(
-        (table["rsrp"] < units.MIN_RSRP_DBM) | (table["rsrp"] > units.MAX_RSRP_DBM),
-        f"an RSRP outside {units.MIN_RSRP_DBM} to {units.MAX_RSRP_DBM} dBm",
-    )
-    for name in filter(table.__contains__, ("time", "cell", "ue")):
-        empty = np.isnan(table[name]) if name == "time" else table[name] == ""
-        if empty.all():
-            del table.columns[name]
-        else:
-            table.leave_out(empty, f"no {name}")
-
-    absent = {
+def read_log(path: Path, told: LogFormat) -> Log:
+    table = read_table(path, exports.COLUMNS, told.columns, told.timezone, exports.LAYOUTS)
+    total = len(table) + sum(map(len, table.left_out.values()))
+    _keep_serving_cells(table)
+    _convert_units(table, told)
+    for name, meaning in {
         "time": "rows are taken in the file's order, with no ages",
         "cell": "all rows are taken as one cell's",
         "ue": "all rows are taken as one UE's",
-    }
-    notes = [
-        f"No {name} column: {meaning}." for name, meaning in absent.items() if name not in table
-    ]
+    }.items():
+        if name in table:
+            empty = np.isnan(table[name]) if name == "time" else table[name] == ""
+            if not empty.all():
+                table.leave_out(empty, f"no {name}")
+                continue
+            del table.columns[name]
+        table.notes.append(f"No {name} column: {meaning}.")
+
     timed = "time" in table
     table.columns.setdefault("time", table.lines.astype(float))
-    table.columns["stream"] = _ranks(table, (*_CELL_PARTS, "ue"))
+    table.columns["stream"] = _ranks(table, (*exports.CELL_PARTS, "ue"))
     order = np.lexsort((table["time"], table["stream"]))
     repeated = np.zeros(len(table), bool)
-    repeated[order[1:]] = (np.diff(table["stream"][order]) == 0) & (
-        np.diff(table["time"][order]) == 0
-    )
+    repeated[order[1:]] = (np.diff([table["stream"][order], table["time"][order]]) == 0).all(0)
     table.leave_out(repeated, "the cell, UE and time of an earlier row")
-    if len(np.unique(table["stream"])) == len(table):
+    scored = len(table) - len(np.unique(table["stream"]))
+    if not scored:
         raise InputError(f"{path}: no UE has two usable rows in one cell. {table.summary()}")
+    caveats = _stuck_at_zero(table)
+    if 2 * scored < total:
+        caveats.append(
+            f"Only {scored:,} of {total:,} rows are scored; the rest were left out, or are a UE's "
+            "first in a cell."
+        )
     order = np.lexsort((table["time"], table["stream"]))
     return Log(
-        _ranks(table, _CELL_PARTS)[order],
+        _ranks(table, exports.CELL_PARTS)[order],
         table["stream"][order],
         table["time"][order],
         timed,
-        (table["ta"][order] // ta_per_step).astype(np.int64),
+        table["ta"][order].astype(np.int64),
         table["rsrp"][order],
-        scs_khz,
-        radius_m,
-        "\n".join([table.summary(), *notes]),
+        told.scs_khz,
+        told.radius_m,
+        table.summary(),
+        caveats,
     )
+
+
+def _keep_serving_cells(table: InputTable) -> None:
+    def texts(name: str) -> pl.Series:
+        return pl.Series(table[name], dtype=pl.String).str.to_lowercase().str.strip_suffix(".0")
+
+    if "radio" in table:
+        radio, is_act = texts("radio"), table.headers["radio"].lower() == "act"
+        coded = radio.is_in(exports.ACT_CODES if is_act else exports.ANDROID_CODES)
+        other = ~(coded | radio.str.contains(exports.RADIO_NAMES))
+        table.leave_out(other.to_numpy(), "a radio other than LTE or NR")
+    for name, marks in (("serving", ("false", "0")), ("neighbour", ("true", "1"))):
+        if name in table:
+            table.leave_out(texts(name).is_in(marks).to_numpy(), "a neighbouring cell")
+
+
+def _convert_units(table: InputTable, told: LogFormat) -> None:
+    """To TA steps and dBm. Stops if the values look like another unit than they are said to be."""
+    table.leave_out(np.isin(table["ta"], units.UNAVAILABLE), 'an "unavailable" TA')
+    table.leave_out(table["ta"] % 1 != 0, "a fractional TA")
+    table.columns["rsrp"] += exports.RSRP_OFFSETS_DB[told.rsrp_unit]
+    unit = told.ta_unit or ("us" if table.layout in exports.IN_MICROSECONDS else None)
+    if doubts := _doubt_rsrp(table, told.rsrp_unit) + ([] if unit else _doubt_ta(table)):
+        raise InputError(f"{table.path}: {'. '.join(doubts)}")
+    if unit == "ts":
+        table.columns["ta"] //= _TS_PER_STEP
+    elif unit == "us":
+        table.columns["ta"] = table["ta"] * units.LIGHT_M_PER_US // units.step_m(told.scs_khz)
+        table.notes.append("TAs are taken as one-way microseconds, as Android gives them for NR.")
+    for name, low, high, what in (
+        ("ta", 0, units.MAX_TA_INDEX, "a TA outside {} to {}"),
+        ("rsrp", units.MIN_RSRP_DBM, units.MAX_RSRP_DBM, "an RSRP outside {} to {} dBm"),
+    ):
+        table.leave_out((table[name] < low) | (table[name] > high), what.format(low, high))
+
+
+def _doubt_rsrp(table: InputTable, unit: str) -> list[str]:
+    rsrp = table["rsrp"][table["rsrp"] <= 127]
+    usual = np.median(rsrp) if len(rsrp) else units.MAX_RSRP_DBM
+    if units.MIN_RSRP_DBM <= usual <= units.MAX_RSRP_DBM:
+        return []
+    found = f"{table.headers['rsrp']} is around {usual:g}, which is no downlink RSRP in dBm"
+    if unit != "dbm":
+        return [f"with {option('rsrp_unit')} {unit}, {found}"]
+    if usual < 0:
+        return [f"{found}; it is probably {units.probable_meaning(usual)}"]
+    return [f"{found}; for a modem's index, add {option('rsrp_unit')} index (in NR, nr-index)"]
+
+
+def _doubt_ta(table: InputTable) -> list[str]:
+    """One fixed UE may well be 16 or 32 steps away, but hardly a multiple of 16 for 6 km."""
+    ta = table["ta"][table["ta"] > 0]
+    if not len(ta):
+        return []
+    in_sixteens = (ta % _TS_PER_STEP == 0).mean() > 0.9
+    telling = len(np.unique(ta[ta % _TS_PER_STEP == 0])) > 1 or np.median(ta) >= 80
+    if not (in_sixteens and telling) and np.median(ta) <= units.MAX_TA_INDEX:
+        return []
+    return [
+        f"{table.headers['ta']} looks like it counts Ts, 16 to a TA step, as nRF91 modems do; "
+        f"add {option('ta_unit')} ts (or index, if it does count steps)"
+    ]
+
+
+def _stuck_at_zero(table: InputTable) -> list[str]:
+    ue = _ranks(table, ("ue",))
+    rows, moved = np.bincount(ue), np.bincount(ue, table["ta"])
+    stuck = rows[(moved == 0) & ((rows >= _STUCK_ROWS) | (not moved.any()))].sum()
+    if 2 * stuck < len(table):
+        return []
+    return [
+        f"The TA is always 0 in {stuck:,} of {len(table):,} rows: the phone probably reports no "
+        "TA, so these scores mean nothing."
+    ]
 
 
 def write_log(tracks: Tracks, path: Path) -> None:

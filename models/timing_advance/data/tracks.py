@@ -9,8 +9,11 @@ import numpy as np
 from models.errors import InputError
 from models.files.npz import read_arrays
 from models.timing_advance import units
+from models.timing_advance.observations import KEPT_PER_UE, Sample
 from models.timing_advance.queries import Queries
 from models.timing_advance.units import Floats, Ints
+
+UNTIMED_GAP_S = 3600  # long enough to be anywhere in the cell
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,13 @@ class Tracks:
         return Queries.of(
             self.rsrp_dbm[:, -1], step, self.radius_m, distance_m, self.rsrp_dbm[:, past], age_s
         )
+
+    def samples(self, ue: int) -> list[Sample]:
+        """Its latest. Steps with no time are taken to be far apart."""
+        steps = self.ta_index.shape[1]
+        time_s = np.arange(steps) * UNTIMED_GAP_S if self.time_s is None else self.time_s[ue]
+        columns = time_s, self.ta_index[ue], np.full(steps, self.scs_khz), self.rsrp_dbm[ue]
+        return list(map(Sample, *(column[-KEPT_PER_UE:].tolist() for column in columns)))
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {
@@ -65,7 +75,7 @@ class Tracks:
             raise InputError(f"{path}: scs_khz should be one of {units.SPACINGS_KHZ}")
         return Tracks(
             checked("ta", shape, 0, units.MAX_TA_INDEX).astype(np.int64),
-            checked("rsrp_dbm", shape, units.MIN_RSRP_DBM, units.MAX_RSRP_DBM),
+            checked("rsrp_dbm", shape, units.MIN_RSRP_DBM, 0),
             checked("distance_m", shape[:1], 0, 1e6)[:, None],
             checked("time_s", shape, 0, 1e11) if "time_s" in arrays else None,
             float(checked("cell_radius_m", (), 0, 1e6)),

@@ -1,18 +1,18 @@
 """Scores every method beside keeping the old TA, with the predictor that the service runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from models.reports.results import ResultTable
-from models.timing_advance import relation, units
+from models.timing_advance import movement, relation, units
 from models.timing_advance.data.tracks import Tracks
 from models.timing_advance.evaluation import scoring
-from models.timing_advance.evaluation.scoring import Flags
+from models.timing_advance.evaluation.scoring import Flags, Truth
 from models.timing_advance.predictor import NEEDED_HISTORY, PREDICTORS, VALIDATORS, Predictor
-from models.timing_advance.queries import COUNT, EXPONENT, RELATION, Queries
+from models.timing_advance.queries import COUNT, EXPONENT, MOVEMENT, RELATION, Queries
 from models.timing_advance.simulation.pathloss import ENVIRONMENTS
 from models.timing_advance.simulation.simulator import Scenario, simulate
 from models.timing_advance.units import Floats
@@ -33,6 +33,7 @@ STANDARD = (
     Scenario("rma", 5000, 15, "trajectories", "motorway", 40),
     Scenario("uma", 1500, 60, "driven"),
 )
+_NOTHING_TO_CATCH = "No held TA was ever wrong, so the scores do not show that any would be caught."
 _SLOW_METHOD_QUERIES = 20_000  # the SVM takes minutes over a million
 
 
@@ -44,16 +45,23 @@ class Case:
     queries: Queries
     learned: Queries
     distance_m: Floats
+    caveats: Sequence[str] = ()
+
+    def limited(self, tolerance_cp: float, max_speed_mps: float | None = None) -> "Case":
+        both = (each.limited(tolerance_cp, max_speed_mps) for each in (self.queries, self.learned))
+        return replace(self, queries=next(both), learned=next(both))
 
 
 @dataclass
 class Results:
     predictors: list[dict[str, Any]] = field(default_factory=list)
     validators: list[dict[str, Any]] = field(default_factory=list)
+    caveats: list[dict[str, Any]] = field(default_factory=list)
     confidences: dict[str, list[tuple[Floats, Flags]]] = field(default_factory=dict)
 
     def tables(self) -> list[ResultTable]:
-        return [
+        caveats = [ResultTable("caveats", "Why these scores say little", self.caveats)]
+        return caveats * bool(self.caveats) + [
             ResultTable(
                 "predictors", "Prediction (sTAP); all its fallback is reactive", self.predictors
             ),
@@ -62,13 +70,18 @@ class Results:
 
 
 def from_tracks(name: str, tracks: Tracks, history: int, exponent: float = 0) -> Case:
-    """Each half of the UEs is asked in a cell learned from the other half's first steps."""
+    """Each half of the UEs is asked in a cell learned from the other half: from their first
+    steps, and from how they moved before their last."""
     queries = tracks.queries(history).given(EXPONENT, exponent)
     learned = Queries(queries.rows.copy())
     first_m = units.to_metres(tracks.ta_index[:, 0], units.step_m(tracks.scs_khz))
     for half in (0, 1):
         others = slice(1 - half, 2 * OBSERVATIONS, 2)
         learned.rows[half::2, RELATION] = relation.fit(first_m[others], tracks.rsrp_dbm[others, 0])
+        if tracks.ta_index.shape[1] > 2:
+            ues = range(len(queries))[others][: movement.CAPACITY]
+            watched = [movement.watch(ue, tracks.samples(ue)[:-1]) for ue in ues]
+            learned.rows[half::2, MOVEMENT] = movement.fit(np.array(watched, movement.RECORD))
     return Case(name, queries, learned, tracks.distance_m[:, -1])
 
 
@@ -77,7 +90,8 @@ def from_scenario(
 ) -> Case:
     """As in the paper: one TA for scattered UEs, nine for the others, and the exponent is told."""
     history = history or (1 if scenario.movement == "scattered" else 9)
-    tracks = simulate(scenario, ues, history + 1, seed)
+    steps = max(history + 1, 4 if scenario.fixed_share else 2)  # to be seen staying
+    tracks = simulate(scenario, ues, steps, seed)
     exponent = exponent or ENVIRONMENTS[scenario.environment].exponent
     return from_tracks(str(scenario), tracks, history, exponent)
 
@@ -85,7 +99,8 @@ def from_scenario(
 def from_log(name: str, log: "Log", history: int, exponent: float = 0) -> Case:
     queries = log.queries(history).given(EXPONENT, exponent)
     held = queries.rows[:, COUNT] > 0
-    return Case(name, queries[held], log.with_relations(queries)[held], log.distance_m[held])
+    learned = log.with_learned_cells(queries)
+    return Case(name, queries[held], learned[held], log.distance_m[held], log.caveats)
 
 
 def score(predictor: Predictor, cases: Sequence[Case], paper_too: bool = True) -> Results:
@@ -97,10 +112,15 @@ def score(predictor: Predictor, cases: Sequence[Case], paper_too: bool = True) -
 
 def _score_case(predictor: Predictor, case: Case, paper_too: bool, results: Results) -> None:
     queries, true_m, step_m = case.queries, case.distance_m, case.queries.step_m
-    valid = scoring.within_tolerance(queries.held_m, true_m, step_m)
+    truth = Truth.of(queries, true_m)
+    valid = truth.accepts(queries.held_m)
+    caveats = case.caveats or [_NOTHING_TO_CATCH] * bool(valid.all())
+    results.caveats += [{"set": case.name, "caveat": caveat} for caveat in caveats]
 
     def predicted(method: str, used_m: Floats, rows: Any, confidence: Floats | None = None) -> None:
-        scores = scoring.prediction_scores(used_m, true_m[rows], step_m[rows], confidence)
+        scores = scoring.prediction_scores(
+            used_m, Truth.of(queries[rows], true_m[rows]), confidence
+        )
         results.predictors.append(
             {"set": case.name, "method": method, "asked": len(used_m)} | scores
         )
@@ -132,5 +152,5 @@ def _score_case(predictor: Predictor, case: Case, paper_too: bool, results: Resu
             validated("legacy, as specific as auto", matching, every)
         predicted(method, used_m, every, answer.confidence)
         validated(method, accepted, every)
-        right = scoring.within_tolerance(used_m, true_m, step_m)
+        right = truth.accepts(used_m)
         results.confidences.setdefault(method, []).append((answer.confidence, right))

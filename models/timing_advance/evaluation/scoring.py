@@ -1,19 +1,34 @@
 """The paper's measures (equations 12 to 22), and calibration."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.timing_advance.units import TOLERANCE_STEPS, Floats
+from models.timing_advance.queries import TOLERANCE, Queries
+from models.timing_advance.units import Floats
 
 Flags = NDArray[np.bool_]
 
 
-def within_tolerance(used_m: Floats, true_m: Floats, step_m: Floats | float) -> Flags:
-    """A log's distances are whole steps apart, so allow for rounding at exactly nine."""
-    return np.asarray(abs(used_m - true_m) <= (TOLERANCE_STEPS + 1e-3) * step_m)
+class Truth(NamedTuple):
+    """Where UEs really were, and how far off a TA may be."""
+
+    distance_m: Floats
+    step_m: Floats | float
+    tolerance_steps: Floats | float
+
+    @staticmethod
+    def of(queries: Queries, distance_m: Floats) -> "Truth":
+        return Truth(distance_m, queries.step_m, queries.rows[:, TOLERANCE])
+
+    def error_steps(self, used_m: Floats) -> Floats:
+        return np.asarray(abs(used_m - self.distance_m) / self.step_m)
+
+    def accepts(self, used_m: Floats) -> Flags:
+        """A log's distances are whole steps apart, so allow for rounding at the very limit."""
+        return self.error_steps(used_m) <= self.tolerance_steps + 1e-3
 
 
 def percent(flags: Flags) -> float:
@@ -35,13 +50,13 @@ def calibration_error(confidence: Floats, right: Flags) -> float:
 
 
 def prediction_scores(
-    used_m: Floats, true_m: Floats, step_m: Floats | float, confidence: Floats | None = None
+    used_m: Floats, truth: Truth, confidence: Floats | None = None
 ) -> dict[str, Any]:
     """A predictor always transmits, so all its fallback is reactive."""
-    right = within_tolerance(used_m, true_m, step_m)
+    right = truth.accepts(used_m)
     return {
         "fallback_percent": percent(~right),
-        "mean_error_steps": float(np.mean(abs(used_m - true_m) / step_m)),
+        "mean_error_steps": float(truth.error_steps(used_m).mean()),
         "calibration_error": math.nan
         if confidence is None
         else calibration_error(confidence, right),

@@ -1,6 +1,6 @@
 """UEs moving through one cell of the paper's kind (its Table III), and what they measure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -18,6 +18,7 @@ REFERENCE_DBM = 46 - 10 * np.log10(72)  # 46 dBm over the 72 subcarriers of 1.4 
 # "driven" is the paper's Munich test: hops of 200 to 400 m. "trajectories" mixes its four paths.
 MOVEMENTS = ("scattered", "driven", "trajectories", *mobility.PATTERNS[:4])
 
+_METER_NOISE_DB = 1.5
 _SHARES = np.linspace(1e-6, 1 - 1e-6, 2001)
 _NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(share) for share in _SHARES])
 
@@ -31,11 +32,13 @@ class Scenario:
     speed: str = "mixed"
     period_s: float = 20  # between a UE's transmissions on a trajectory
     power_offset_db: float = 0
+    fixed_share: float = 0  # of the UEs: meters, which never move
 
     def __str__(self) -> str:
         power = f", {self.power_offset_db:+g} dB" if self.power_offset_db else ""
+        fixed = f", {self.fixed_share:.0%} fixed" if self.fixed_share else ""
         size = f"{self.radius_m / 1000:g} km, {self.scs_khz} kHz"
-        return f"{self.movement} {self.environment} {size}{power}"
+        return f"{self.movement} {self.environment} {size}{power}{fixed}"
 
 
 def correlated(
@@ -84,11 +87,26 @@ def simulate(scenario: Scenario, ues: int, steps: int, seed: int) -> Tracks:
     loss_db, shadow_db, los = large_scale(environment, places, CARRIER_GHZ, 1, rng)
     mean_dbm = REFERENCE_DBM + scenario.power_offset_db - loss_db + shadow_db
     rsrp_dbm = fading.measure_dbm(mean_dbm, los, speed_kmh, CARRIER_GHZ, environment, rng)
-    return Tracks(
+    tracks = Tracks(
         ta_index=units.to_index(abs(places), units.step_m(scenario.scs_khz)),
         rsrp_dbm=rsrp_dbm.clip(units.MIN_RSRP_DBM, units.MAX_RSRP_DBM).round(1),
         distance_m=abs(places),
         time_s=None if scenario.movement in ("scattered", "driven") else time_s,
         radius_m=scenario.radius_m,
         scs_khz=scenario.scs_khz,
+    )
+    return among_meters(tracks, scenario.fixed_share, _METER_NOISE_DB, rng)
+
+
+def among_meters(tracks: Tracks, share: float, noise_db: float, rng: np.random.Generator) -> Tracks:
+    """With this share of the UEs staying where they start, each reading off by `noise_db`."""
+    fixed = rng.random((len(tracks.ta_index), 1)) < share
+    if not fixed.any():
+        return tracks
+    rsrp_dbm = (tracks.rsrp_dbm[:, :1] + rng.normal(0, noise_db, tracks.rsrp_dbm.shape)).round(1)
+    return replace(
+        tracks,
+        ta_index=np.where(fixed, tracks.ta_index[:, :1], tracks.ta_index),
+        rsrp_dbm=np.where(fixed, np.minimum(rsrp_dbm, units.MAX_RSRP_DBM), tracks.rsrp_dbm),
+        distance_m=np.where(fixed, tracks.distance_m[:, :1], tracks.distance_m),
     )

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.timing_advance import relation, units
-from models.timing_advance.queries import EXPONENT, HISTORY, NO_AGE, RELATION, Queries
+from models.timing_advance.queries import EXPONENT, HISTORY, NO_AGE, RELATION, TRAVEL, Queries
 from models.timing_advance.simulation import fading, mobility, simulator
 from models.timing_advance.simulation.pathloss import ENVIRONMENTS
 from models.timing_advance.units import Floats, Ints
@@ -108,7 +108,7 @@ def _readings_dbm(cells: Cells, places: NDArray[np.complex128], rng: Rng) -> Flo
         faded_db = _fading_errors_db()[los.astype(int), rng.integers(0, 10_000, los.shape)]
         error_db = np.where(cell.error_db, cell.error_db * rng.standard_normal(los.shape), faded_db)
         rsrp_dbm[rows] = cell.power_dbm - loss_db + cell.shadowing * shadow_db + error_db
-    return rsrp_dbm.clip(-170, units.MAX_RSRP_DBM)
+    return rsrp_dbm.clip(-170, -2)
 
 
 def _relations(cells: Cells, rng: Rng) -> NDArray[np.float32]:
@@ -163,8 +163,11 @@ def _journeys(cells: Cells, rng: Rng) -> tuple[NDArray[np.complex128], Floats, N
     return places, gaps_s, scattered
 
 
-def draw(count: int, rng: Rng) -> tuple[Queries, Floats]:
-    """Queries, and the distance that the base station then measures for each."""
+def draw(count: int, rng: Rng, limited: bool = False) -> tuple[Queries, Floats]:
+    """Queries, and the distance that the base station then measures for each.
+
+    `limited` also varies the tolerance and the speed that is told, which the network never sees.
+    """
     all_cells = draw_cells(max(count // _UES_PER_CELL, 1), rng)
     owner = rng.integers(0, len(all_cells.radius_m), count)
     cells, each = all_cells[owner], (count, 1)
@@ -199,4 +202,10 @@ def draw(count: int, rng: Rng) -> tuple[Queries, Floats]:
     queries.rows[:, EXPONENT] = _sometimes(rng, 0.15, rng.normal(exponent, 0.3), 0)
     learned = rng.random(each) < 0.45
     queries.rows[:, RELATION] = _relations(all_cells, rng)[owner] * learned
+    if limited:
+        any_cp = _log_uniform(rng, units.MIN_TOLERANCE_CP, units.MAX_TOLERANCE_CP, count)
+        queries = queries.limited(_sometimes(rng, 0.3, any_cp, rng.choice([0.5, 1], count)))
+        travel_m = abs(places[:, -1] - places[:, -2]) * _log_uniform(rng, 1, 4, count)
+        told = timed & (known > 0) & (rng.random(count) < 0.25)
+        queries.rows[told, TRAVEL] = travel_m[told]
     return queries, distance_m[:, -1]

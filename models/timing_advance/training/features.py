@@ -37,9 +37,8 @@ SETTING = 10
 
 
 def describe(rows: Tensor) -> Described:
-    rsrp, step, radius, exponent, count, cell, past = torch.split(
-        rows, [1, 1, 1, 1, 1, r.RELATION_FLOATS, 3 * q.HISTORY], dim=1
-    )
+    rsrp, step, radius, exponent, count = torch.split(rows[:, : q.COUNT + 1], [1] * 5, dim=1)
+    cell, past = rows[:, q.RELATION], rows[:, q.PAST]
     past_m, past_dbm, age = past.reshape(-1, q.HISTORY, 3).transpose(1, 2).unbind(1)
     seen, middle, level, slope, spread, strong, inner, outer, edge, band_dbm, band = torch.split(
         cell, [1] * 9 + [r.BANDS] * 2, dim=1

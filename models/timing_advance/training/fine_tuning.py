@@ -13,7 +13,7 @@ from models.timing_advance.data.logs import Log
 from models.timing_advance.evaluation import backtest, scoring
 from models.timing_advance.predictor import Predictor
 from models.timing_advance.queries import COUNT, Queries
-from models.timing_advance.training import assembly, fitting, thresholds
+from models.timing_advance.training import assembly, fitting
 from models.timing_advance.training.features import Described
 
 _HELD_OUT_SHARE = 0.25
@@ -46,11 +46,15 @@ def _scores(name: str, folder: ModelFolder, case: backtest.Case) -> dict[str, An
 
 
 def tune(
-    base: ModelFolder, log: Log, steps: int, command: str, seed: int
+    base: ModelFolder, log: Log, steps: int, seed: int
 ) -> tuple[ModelFolder, ResultTable, bool]:
     """The tuned model, held-out scores before and after, and whether it is better."""
+    if not log.ta_index.any():
+        raise InputError(
+            "the TA is always 0: the phone reports no TA, so there is nothing to learn"
+        )
     queries = log.queries()
-    learned, held = log.with_relations(queries), queries.rows[:, COUNT] > 0
+    learned, held = log.with_learned_cells(queries), queries.rows[:, COUNT] > 0
     later = log.time_s > np.quantile(log.time_s[held], 1 - _HELD_OUT_SHARE)
     train, test = np.flatnonzero(held & ~later), np.flatnonzero(held & later)
     if held.sum() < _FEWEST_ROWS or not len(test):
@@ -66,12 +70,13 @@ def tune(
     network = fitting.from_folder(base)
     steps = min(steps, _MOST_PASSES * len(train) // _LOG_ROWS_PER_BATCH)
     fitting.fit(network, _mixed(own, rng), steps, 2e-4)
-    thresholds.fit_head(network, max(1000 * min(steps, 400), 5000), rng)
-    tuned = assembly.with_network(base, network, 200 * min(steps, 250), command, seed)
+    tuned = assembly.with_network(base, network, seed)
 
     case = backtest.Case("held out", queries[test], learned[test], log.distance_m[test])
     before, after = _scores("before", base, case), _scores("after", tuned, case)
-    kept = scoring.prediction_scores(case.queries.held_m, case.distance_m, case.queries.step_m)
+    kept = scoring.prediction_scores(
+        case.queries.held_m, scoring.Truth.of(case.queries, case.distance_m)
+    )
     baseline = dict.fromkeys(before) | {"model": backtest.KEEP, "asked": len(test)} | kept
     better = (
         after["fallback_percent"] <= before["fallback_percent"]

@@ -1,19 +1,19 @@
-"""Trains `auto` by likelihood on ever new simulated cells, then sets its validity threshold."""
+"""Trains `auto`'s network by likelihood on ever new simulated cells."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from models.folders.export import load_weights, pack_weights, to_onnx
 from models.folders.folder import ModelFolder
-from models.timing_advance.queries import ROW_FLOATS, Queries
-from models.timing_advance.training import examples, thresholds
+from models.timing_advance.predictor import WEIGHTS
+from models.timing_advance.queries import Queries
+from models.timing_advance.training import examples
 from models.timing_advance.training.features import Described, describe
 from models.timing_advance.training.network import Network
 from models.timing_advance.units import Floats
+from models.training import optimise
 
 BATCH = 512
 _DRAWN_AT_ONCE = 100 * BATCH
@@ -46,42 +46,27 @@ def simulated_batches(rng: np.random.Generator) -> Iterator[Batch]:
 
 def loss(network: Network, batch: Batch) -> Tensor:
     seen, low_m, high_m = batch
-    return -network.distribution(seen).log_probability(low_m, high_m).mean()
+    return -network(seen).log_probability(low_m, high_m).mean()
 
 
-def fit(network: Network, batches: Iterable[Batch], steps: int, rate: float) -> None:
-    optimiser = torch.optim.AdamW(
-        network.parameters(), rate, (0.9, 0.98), weight_decay=0.02, fused=True
+def fit(network: Network, batches: Iterator[Batch], steps: int, rate: float) -> None:
+    adam = torch.optim.AdamW(network.parameters(), rate, (0.9, 0.98), weight_decay=0.02, fused=True)
+    warm_up_steps = 0.02 * steps + 1
+    optimise(
+        network, lambda: loss(network, next(batches)), [adam], steps, warm_up_steps=warm_up_steps
     )
-    progress = tqdm(range(steps), desc="training", disable=None)
-    for step, batch in zip(progress, batches, strict=False):
-        optimiser.param_groups[0]["lr"] = rate * min(
-            (step + 1) / (0.02 * steps + 1), 1 - step / steps
-        )
-        optimiser.zero_grad()
-        loss(network, batch).backward()  # type: ignore[no-untyped-call]
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1, foreach=True)
-        optimiser.step()
 
 
 def train(steps: int, width: int, seed: int) -> Network:
     torch.manual_seed(seed)
-    torch.set_flush_denormal(True)
     rng, network = np.random.default_rng(seed), Network(width)
     fit(network, simulated_batches(rng), steps, 3e-3)
-    thresholds.fit_head(network, min(max(30 * steps, 5000), 1_200_000), rng)
     return network
 
 
-def to_files(network: Network) -> dict[str, bytes]:
-    example = torch.ones(2, ROW_FLOATS)
-    return {
-        "auto.onnx": to_onnx(network, {"rows": (example, ["queries"])}, ["answers"]),
-        "weights.npz": pack_weights(network),
-    }
-
-
 def from_folder(folder: ModelFolder) -> Network:
-    network = Network(folder.card.settings["width"])
-    load_weights(network, folder)
+    network, weights = Network(folder.card.settings["width"]), folder.arrays(WEIGHTS)
+    network.load_state_dict(
+        {name: torch.from_numpy(weights[name]) for name in network.state_dict()}
+    )
     return network

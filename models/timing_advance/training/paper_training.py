@@ -16,7 +16,8 @@ from models.timing_advance.queries import Queries
 from models.timing_advance.simulation.mobility import SPEEDS_KMH
 from models.timing_advance.simulation.pathloss import ENVIRONMENTS
 from models.timing_advance.simulation.simulator import Scenario, simulate
-from models.timing_advance.units import TOLERANCE_STEPS, Floats
+from models.timing_advance.units import PAPERS_TOLERANCE_CP, Floats
+from models.training import optimise
 
 # Of a wrong "valid", once each cell's valid and invalid TAs weigh the same. The paper's plain
 # costs of 5 and 6, picked to reach 90% specificity, refuse nearly every TA in a shadowed 5 km cell.
@@ -43,7 +44,8 @@ def _draw(
         simulate(one, each, history + 1, 1000 * (seed + 1) + i) for i, one in enumerate(scenarios)
     ]
     rows = np.concatenate([track.queries(history).rows for track in tracks])
-    return Queries(rows), np.concatenate([track.distance_m[:, -1] for track in tracks])
+    distance_m = np.concatenate([track.distance_m[:, -1] for track in tracks])
+    return Queries(rows).limited(PAPERS_TOLERANCE_CP), distance_m
 
 
 def _exported(model: Any, inputs: NDArray[np.float32]) -> bytes:
@@ -63,19 +65,25 @@ def _train_lstm(environment: str, samples: int, seed: int) -> bytes:
     moved_km = torch.tensor((distance_m - queries.held_m)[:, None] / 1000, dtype=torch.float32)
     torch.manual_seed(seed)
     lstm = _Lstm()
-    optimiser = torch.optim.Adam(lstm.parameters(), 0.01, fused=True)
-    for _ in range(10):
-        for rows in torch.split(torch.randperm(len(inputs)), 64):
-            optimiser.zero_grad()
-            (lstm(inputs[rows]) - moved_km[rows]).abs().mean().backward()
-            optimiser.step()
+    batches = [rows for _ in range(10) for rows in torch.split(torch.randperm(len(inputs)), 64)]
+    remaining = iter(batches)
+
+    def error_km() -> Tensor:
+        rows = next(remaining)
+        off_km: Tensor = lstm(inputs[rows]) - moved_km[rows]
+        return off_km.abs().mean()
+
+    adam = torch.optim.Adam(lstm.parameters(), 0.01, fused=True)
+    optimise(
+        lstm, error_km, [adam], len(batches), warm_up_steps=1, decay_share=0.1, description="LSTM"
+    )
     return to_onnx(lstm, {"X": (inputs[:2], ["queries"])}, ["moved_km"])
 
 
 def train(environment: str, samples: int, seed: int) -> tuple[dict[str, bytes], dict[str, Any]]:
     """The model's files, and the settings that go with them."""
     queries, distance_m = _draw([Scenario(environment, *cell) for cell in _CELLS], samples, 1, seed)
-    valid = abs(distance_m - queries.held_m) <= TOLERANCE_STEPS * queries.step_m
+    valid = abs(distance_m - queries.held_m) <= queries.tolerance_m
     inputs, labels = paper.single_ta_inputs(queries, np.ones(len(queries))), valid.astype(np.int64)
     valid_share = valid.reshape(len(_CELLS), -1).mean(axis=1).clip(0.02, 0.98)
     odds = np.repeat(valid_share / (1 - valid_share), len(valid) // len(_CELLS))

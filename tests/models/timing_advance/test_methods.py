@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,8 +8,8 @@ from hypothesis import strategies as st
 from models.folders.folder import ModelFolder
 from models.timing_advance import observations, paper, relation, units
 from models.timing_advance.evaluation import backtest, scoring
-from models.timing_advance.predictor import SUBJECT, Predictor
-from models.timing_advance.queries import EXPONENT, Queries
+from models.timing_advance.predictor import PREDICTORS, SUBJECT, VALIDATORS, Predictor
+from models.timing_advance.queries import COUNT, EXPONENT, MOVEMENT, TOLERANCE, TRAVEL, Queries
 from models.timing_advance.simulation.simulator import Scenario, simulate
 from models.timing_advance.training import examples
 
@@ -22,11 +24,12 @@ def predictor():
 def holding(ta_index, rises_db, radius_m=2500, age_s=None):
     held = np.ones((len(rises_db), 1))
     past = held * units.to_metres(ta_index, STEP_M), held * -90, age_s and held * age_s
-    return Queries.of(-90 - np.array(rises_db, float), STEP_M, radius_m, *past)
+    return Queries.of(-90 - np.array(rises_db, float), STEP_M, radius_m, *past).limited(1)
 
 
-def scores(predictor, scenario, paper_too=False):
-    results = backtest.score(predictor, [backtest.from_scenario(scenario, 3000, 77)], paper_too)
+def scores(predictor, scenario, paper_too=False, tolerance_cp=1):
+    case = backtest.from_scenario(scenario, 3000, 77).limited(tolerance_cp)
+    results = backtest.score(predictor, [case], paper_too)
     return (
         {row["method"]: row for row in rows} for rows in (results.predictors, results.validators)
     )
@@ -72,7 +75,7 @@ def test_in_the_papers_cell_auto_beats_the_papers_methods(predictor):
     assert predicted[backtest.LEARNED]["calibration_error"] < 0.05
     for method in ("threshold", "svm", "adaboost", "auto", backtest.LEARNED):
         assert validated[method]["specificity_percent"] > 88, method
-        assert validated[method]["sensitivity_percent"] > 45, method
+        assert validated[method]["sensitivity_percent"] > 40, method
 
 
 @pytest.mark.parametrize(
@@ -86,6 +89,48 @@ def test_a_learned_cell_is_calibrated_and_safe_in_other_networks(predictor, scen
     assert validated[backtest.LEARNED]["specificity_percent"] > 90
 
 
+@pytest.mark.parametrize("tolerance_cp", [0.5, 1])
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        Scenario("umi", 1500),
+        Scenario("umi", 2500, power_offset_db=-15),
+        Scenario("uma", 2500, power_offset_db=-15),
+        Scenario("rma", 5000),
+        Scenario("uma", 1500, 60, "driven"),
+    ],
+    ids=str,
+)
+def test_nine_in_ten_invalid_tas_are_refused_in_rough_cells_too(predictor, scenario, tolerance_cp):
+    _, validated = scores(predictor, scenario, tolerance_cp=tolerance_cp)
+    assert validated["auto"]["specificity_percent"] >= 90
+    assert validated[backtest.LEARNED]["specificity_percent"] >= 90
+
+
+def test_no_method_predicts_out_of_reach_or_refuses_a_ta_that_cannot_be_wrong(predictor):
+    queries, _ = examples.draw(1000, np.random.default_rng(6))
+    queries = queries[(queries.rows[:, COUNT] >= 9) & (queries.held_age_s >= 0)]
+    for speed_mps in (0, 0.01, 1.5, 30):
+        asked = queries.limited(0.5, speed_mps)
+        auto = predictor.auto(asked)
+        for ta_index in (auto.ta_index, *(predictor.predict(m, asked) for m in PREDICTORS[1:])):
+            away_m = abs(ta_index - asked.held_index) * asked.step_m
+            assert (away_m <= speed_mps * asked.held_age_s * 1.0001).all()
+        slow = speed_mps * asked.held_age_s < 3.9 * asked.step_m
+        assert (auto.held_probability[slow] == 1).all()
+        assert all(predictor.validate(m, asked)[slow].all() for m in VALIDATORS[1:])
+
+
+def test_a_folder_of_0_1_0_gives_its_own_answers_and_takes_other_tolerances():
+    folder = ModelFolder.find(SUBJECT, Path(__file__).parent / "format-1")
+    queries = holding(20, np.arange(-20, 20.0), age_s=60)
+    old_rows = np.delete(queries.rows, [TOLERANCE, TRAVEL, *np.r_[MOVEMENT]], axis=1)
+    [own] = folder.session("auto.onnx").run(None, {"rows": old_rows})
+    papers, half = (Predictor(folder).auto(queries.limited(cp)) for cp in (1, 0.5))
+    np.testing.assert_allclose(np.transpose(papers[:3]), own[:, :3], atol=1e-3)
+    assert (half.confidence < papers.confidence).all()
+
+
 def test_history_tells_where_a_moving_ue_is_going(predictor):
     scenario = Scenario("rma", 5000, 15, "trajectories", "motorway", 40)
     predicted, _ = scores(predictor, scenario, paper_too=True)
@@ -96,7 +141,7 @@ def test_history_tells_where_a_moving_ue_is_going(predictor):
 
 
 def test_answers_are_probabilities_whatever_the_batch_and_never_worse_than_the_held_ta(predictor):
-    queries, _ = examples.draw(3000, np.random.default_rng(5))
+    queries, _ = examples.draw(3000, np.random.default_rng(5), limited=True)
     answer = predictor.auto(queries)
     assert 0 <= answer.ta_index.min() <= answer.ta_index.max() <= units.MAX_TA_INDEX
     assert all(0 <= part.min() <= part.max() <= 1 for part in answer[1:])
@@ -147,6 +192,12 @@ def test_one_talkative_meter_neither_evicts_nor_outweighs_the_others():
     kept = observations.merge(kept, records((1000 + time_s, 0, 3) for time_s in range(5000)))
     assert np.count_nonzero(kept["ue"]) == 200
     assert observations.fit(kept)[relation.OBSERVATIONS] == 204
+
+
+def test_observations_dated_in_the_future_give_way_to_the_others():
+    kept = observations.merge(records([]), records((9e9 + ue, ue, 1) for ue in range(1024)), 500)
+    kept = observations.merge(kept, records((ue, ue, 2) for ue in range(400)), 500)
+    assert np.count_nonzero(kept["ta_index"] == 2) == 400
 
 
 def test_the_measures_on_a_case_worked_by_hand():

@@ -80,8 +80,48 @@ def test_age_a_changed_signal_and_the_callers_own_threshold_each_void_a_ta(servi
 
     assert ask(5)["held_ta_valid_probability"] > ask(3600)["held_ta_valid_probability"] + 0.1
     assert not ask(3600, rsrp_dbm=-120)["held_ta_valid"]
-    assert ask(20)["held_ta_valid"]
-    assert not ask(20, valid_threshold=1)["held_ta_valid"]
+    assert ask(5)["held_ta_valid"]
+    assert not ask(5, valid_threshold=1)["held_ta_valid"]
+
+
+def test_half_a_prefix_is_the_default_for_every_method(service):
+    question = {"rsrp_dbm": -97, "history": [past(12)], "cell_radius_m": 2500}
+    usual, half, papers = (
+        predict(service, **question, **more)
+        for more in ({}, *({"tolerance_cp": t} for t in (0.5, 1)))
+    )
+    assert usual == half
+    assert usual["confidence"] < papers["confidence"] - 0.1
+    question |= {"rsrp_dbm": -96, "validator": "threshold"}
+    assert predict(service, **question, tolerance_cp=1)["held_ta_valid"]
+    assert not predict(service, **question)["held_ta_valid"]
+
+
+@pytest.mark.parametrize("validator", VALIDATORS)
+def test_a_fixed_meters_ta_is_valid_whatever_its_signal_does(service, validator):
+    told = {"max_speed_mps": 0, "tolerance_cp": 0.1, "valid_threshold": 1, "validator": validator}
+    answer = predict(service, rsrp_dbm=-130, history=[past(12, -70)], **told)
+    assert (answer["held_ta_valid"], answer["ta_index"], answer["confidence"]) == (True, 12, 1)
+
+
+def test_a_bulk_answers_as_single_questions_do_and_a_bad_one_fails_alone(service):
+    good = [{"rsrp_dbm": -80 - n % 40, "history": [past(n % 30)]} for n in range(300)]
+    bad = [{"rsrp_dbm": -90, "validator": "svm"}, 7, {"rsrp_dbm": -90, "speed": 1}]
+    response = service.post("/ta/predict/bulk", json={"requests": [*bad, *good]})
+    results = response.raise_for_status().json()["results"]
+    assert [result["error"]["status"] for result in results[:3]] == [422] * 3
+    for row in (0, 100, 299):
+        assert results[3 + row] == pytest.approx(predict(service, **good[row]), abs=2e-4)
+    assert service.post("/ta/predict/bulk", json={"requests": good * 7}).status_code == 413
+    assert service.post("/ta/observe/bulk", json={"requests": []}).json() == {"results": []}
+
+
+@pytest.mark.parametrize(
+    ("value", "probably"), [(-11, "uplink"), (45, "index"), (255, "unavailable"), (-955, "tenths")]
+)
+def test_an_impossible_rsrp_is_refused_with_what_it_probably_is(service, value, probably):
+    assert probably in service.post("/ta/predict", json={"rsrp_dbm": value}).text
+    assert predict(service, rsrp_dbm=-24)["ta_index"] < 10
 
 
 def test_the_legacy_rule_takes_the_networks_settings(service):
@@ -107,6 +147,8 @@ UNAVAILABLE = (2147483647, 65535, -1)
         ({"history": [past(1, 5)]}, "history[0].rsrp_dbm"),
         ({"history": [past(1, age_s=-1)]}, "history[0].age_s"),
         ({"history": [past(1, age_s=1), past(1, age_s=9)]}, "history[1].age_s"),
+        *(({"tolerance_cp": value}, "tolerance_cp") for value in (0, 2.1, "1")),
+        ({"max_speed_mps": -1}, "max_speed_mps"),
         ({"scs_khz": 45}, "scs_khz"),
         ({"ue_id": "a"}, "ue_id"),
         ({"path_loss_exponent": 39}, "path_loss_exponent"),
@@ -122,7 +164,7 @@ def test_bad_input_is_refused_by_name(service, body, field):
     assert response.json()["error"]["message"].startswith(field)
 
 
-rsrps = st.floats(-200, -2)
+rsrps = st.floats(-200, -20)
 
 
 @given(
@@ -134,6 +176,8 @@ rsrps = st.floats(-200, -2)
             "scs_khz": st.sampled_from([15, 120]),
             "cell_radius_m": st.none() | st.floats(10, 4e5),
             "path_loss_exponent": st.none() | st.floats(1, 8),
+            "tolerance_cp": st.floats(0.1, 2),
+            "max_speed_mps": st.none() | st.floats(0, 1e4),
             "predictor": st.sampled_from(("auto", *PREDICTORS)),
             "validator": st.sampled_from(VALIDATORS),
         }

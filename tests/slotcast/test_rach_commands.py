@@ -1,10 +1,10 @@
+import gzip
 import json
 
 import numpy as np
 import pytest
 
-from harness.cells import post, update
-from harness.processes import Service
+from harness.logs import log_text
 from slotcast.main import main
 
 
@@ -14,11 +14,13 @@ def run(capsys, *arguments):
 
 
 def test_a_simulated_file_scores_as_the_same_simulation_does(capsys, tmp_path):
-    size = ["--scenario", "random", "--cells", 4, "--slots", 6800, "--seed", 2]
+    size = ["--scenario", "4-grants", "--cells", 3, "--slots", 6800, "--seed", 2]
     assert run(capsys, "simulate", *size, "--out", tmp_path / "cells.npz")[0] == 0
     from_file = json.loads(run(capsys, "backtest", tmp_path / "cells.npz", "--json")[1])
     direct = json.loads(run(capsys, "backtest", *size, "--json", "--plots", tmp_path)[1])
-    assert from_file["filtered"] == direct["filtered"]
+    for table in ("filtered", "flag", "warnings"):
+        assert from_file[table] == direct[table]
+    assert "recorded attempts" in str(from_file["verdict"])
     assert [row["method"] for row in direct["raw"]][:3] == ["flsp", "persistence", "rolling 0"]
     assert (tmp_path / "rach-raw.png").read_bytes().startswith(b"\x89PNG")
 
@@ -37,16 +39,54 @@ def test_each_study_prints_its_table_and_draws_its_plot(capsys, tmp_path, study,
     assert (tmp_path / f"rach-{plot}.png").exists()
 
 
-def test_a_trained_folder_serves(capsys, start, tmp_path, monkeypatch):
-    monkeypatch.setattr("models.rach.training.fitting.MIX", [("quiet", False, 0.1)])
-    assert (
-        run(capsys, "train", "--cells", 20, "--steps", 2, "--width", 4, "--out", tmp_path)[0] == 0
+@pytest.fixture
+def report(tmp_path, capsys):
+    """Of a calm cell with a hostile name and a congestion that only its attempts show, and of one
+    whose counts rise with no congestion. Both have one total a second."""
+    lines = ["time,cell_id,occupied,attempts,granted"]
+    for second in range(120):
+        time, busy = f"2026-03-15 10:{second // 60:02}:{second % 60:02}", 80 <= second < 86
+        lines.append(f"{time},<script>$x$,200,{9000 if busy else 200},200")
+        lines.append(f"{time},loud,{10000 if busy else 200 + second % 3},200,200")
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    options = ["--preambles", 54, "--bin-slots", 200, "--timezone", "Asia/Tokyo", "--json"]
+    status, output, error = run(
+        capsys, "backtest", tmp_path / "a.csv", *options, "--html", tmp_path / "r.html"
     )
-    card = json.loads((tmp_path / "rach/card.json").read_text())
-    assert card["scores"]["simulated_reference"][0]["mse_100"] > 0
-    service = start(Service(model_dir=tmp_path))
-    assert post(service, "a", update(0, 100))["model"] == card["fingerprint"]
-    assert service.get("/models").json()["models"]["rach"] == card
+    assert status == 0, error
+    return json.loads(output), tmp_path / "r.html"
+
+
+def test_the_report_gives_a_verdict_and_the_files_own_times_and_fits_a_phone(report, browser):
+    tables, path = report
+    missed, false_alarm = tables["incidents"][:2]
+    assert (missed["what"], missed["cell"]) == ("missed", "<script>$x$")
+    assert (missed["time"], missed["lasted_s"]) == ("2026-03-15 10:01:20.0", 6)
+    assert (false_alarm["what"], false_alarm["cell"]) == ("false alarm", "loud")
+    assert false_alarm["time"].startswith("2026-03-15 10:01:2")
+    assert {row["cell"] for row in tables["cells"]} == {"<script>$x$", "loud"}
+    with browser.new_page(viewport={"width": 360, "height": 700}) as page:
+        page.goto(path.as_uri())
+        assert page.locator("p").first.inner_text().startswith("The model flagged 0 of 1 episode")
+        assert page.locator("script").count() == 0
+        assert page.locator("img").count() == 4
+        assert "persistence" in page.locator("dt").all_inner_texts()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_log_is_backtested_as_it_is(capsys, tmp_path):
+    (tmp_path / "enb.log").write_text(log_text([1, 0, 0, 0, 0, 0, 0] * 600))
+    _, output, error = run(capsys, "backtest", tmp_path / "enb.log", "--preambles", 52)
+    assert "4,150 slots, 0 gaps; 52 preambles, 10 ms a slot" in error
+    assert "estimated from the counts" in output
+    assert "goes blind" in output
+
+
+def test_a_file_that_expands_hugely_gets_one_line(capsys, tmp_path):
+    line = log_text([1]).splitlines(keepends=True)[1].encode()
+    (tmp_path / "a.log.gz").write_bytes(gzip.compress(line * 100_000) * 30)
+    status, _, error = run(capsys, "backtest", tmp_path / "a.log.gz", "--preambles", 52)
+    assert (status, error.count("\n"), "expands" in error) == (2, 1, True), error
 
 
 ONES = np.ones((1, 7000))

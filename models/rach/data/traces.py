@@ -151,24 +151,3 @@ def describe(traces: Sequence[Trace]) -> str:
         f"bins of {span(cell.bin_slots for cell in cells)}"
         f"{'' if traces[0].split_known else ', occupied only'}"
     )
-
-
-NO_UPDATE = -1  # TEMPORARY, as is the class below
-
-
-@dataclass(frozen=True)
-class Traces:
-    succeeded: NDArray[Any]
-    collided: NDArray[Any]
-    preambles: NDArray[np.int64]
-    slot_ms: NDArray[np.float64]
-    split_known, bin_slots, update_slots = True, 1, 100
-
-    @staticmethod
-    def of(run: Any) -> "Traces":
-        return Traces(run.counts.succeeded, run.counts.collided, run.preambles, run.slot_ms)
-
-    @property
-    def start_slots(self) -> NDArray[np.int64]:
-        cells, slots = self.succeeded.shape
-        return np.tile(np.arange(slots // 100) * 100, (cells, 1))

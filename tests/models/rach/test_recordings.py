@@ -8,18 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.cells import post, storm_counts, update
+from harness.cells import storm_counts
 from models.errors import InputError
-from models.folders.folder import ModelFolder
-from models.rach.data.assembly import read_traces
-from models.rach.data.counter_files import FileOptions
-from models.rach.data.traces import Traces
-from models.rach.evaluation.backtest import compare
-from models.rach.evaluation.forecasters import Flsp
-from models.rach.evaluation.scoring import Truth
-from models.rach.predictor import Predictor
-from models.rach.simulation.runs import simulate
-from models.rach.training.fine_tuning import _period
+from models.rach.data.file_options import FileOptions
+from models.rach.data.reading import read_traces
 from slotcast.main import main
 
 
@@ -60,10 +52,9 @@ def test_every_format_and_order_gives_the_same_traces(tmp_path):
         ),
         read(saved(tmp_path, frame.rename({"succeeded": "ok"})), columns={"succeeded": "OK"}),
     ):
-        assert np.array_equal(
-            np.stack([traces.succeeded, traces.collided], 1), storm_counts()[:2, :, :300]
-        )
-        assert traces.start_slots.tolist() == [[0, 100, 200]] * 2
+        counts = [[trace.occupied - trace.collided, trace.collided] for trace in traces]
+        assert np.array_equal(counts, storm_counts()[:2, :, :300])
+        assert [trace.start_slots.tolist() for trace in traces] == [[0, 100, 200]] * 2
 
 
 def test_jittery_totals_of_occupied_are_read_as_bins(tmp_path):
@@ -73,10 +64,11 @@ def test_jittery_totals_of_occupied_are_read_as_bins(tmp_path):
         tmp_path,
         pl.DataFrame({"time": times, "occupied": [1000.5, 200, 0, 400, 600, 800]}, strict=False),
     )
-    traces = read(path, bin_slots=200)
-    assert traces.start_slots.tolist() == [[0, 200, 400, 600, 1200, 1400]]
-    np.testing.assert_allclose(traces.succeeded[0, ::200], [5.0025, 1, 0, 2, 3, 4])
-    with pytest.raises(InputError, match="--bin-slots"):
+    [trace] = read(path, bin_slots=200)
+    assert trace.start_slots.tolist() == [0, 200, 400, 600, 1200, 1400]
+    assert trace.occupied.tolist() == [1000.5, 200, 0, 400, 600, 800]
+    assert trace.locate(900) == (1300, "2023-11-14 22:13:26.5")
+    with pytest.raises(InputError, match="bin_slots"):
         read(path)
 
 
@@ -96,8 +88,16 @@ def test_jittery_totals_of_occupied_are_read_as_bins(tmp_path):
         ("slot,occupied,preambles\n0,1,54\n1,1,20", "line 3: preambles is 20; it was 54"),
         ("slot,succeeded\n0,1", "both succeeded and collided"),
         ("when,occupied\n0,1", "no slot or time column"),
-        ("slot,occupied\n0,1\n1,1", "100 slots in a row"),
+        ("slot,occupied\n0,1\n1,1", "half a second of slots in a row"),
         ("slot,occupied\n0,\n1,", "no row"),
+        ("slot,occupied,attempts\n0,1,-2", "line 2: attempts is -2"),
+        ("slot,occupied,grants\n0,1,0", "line 2: grants is 0"),
+        ("slot,occupied,bin_slots\n0,1,180000", "15-minute counters cannot show a burst"),
+        (
+            "Result Time,Object Name,pmRaAttCbra\n"
+            + "".join(f"2026-03-15 10:{minute:02},a,1350\n" for minute in (0, 5, 10)),
+            "5-minute counters cannot show a burst",
+        ),
     ],
 )
 def test_a_doubtful_file_is_refused_with_the_line(tmp_path, text, message):
@@ -110,61 +110,43 @@ def test_a_doubtful_file_is_refused_with_the_line(tmp_path, text, message):
 def test_a_missing_slot_is_never_filled_in(tmp_path_factory, stretches):
     ends = np.cumsum(np.ravel(stretches)).reshape(-1, 2)
     slots = np.concatenate([np.arange(*pair) for pair in ends])
-    traces = read(saved(tmp_path_factory.mktemp("gaps"), rows(slots=slots)))
-    kept = (traces.start_slots[0, :, None] + np.arange(100)).ravel()
+    [trace] = read(saved(tmp_path_factory.mktemp("gaps"), rows(slots=slots)))
+    kept = (trace.start_slots[:, None] + np.arange(100)).ravel()
     assert set(kept) <= set(slots)
     assert len(kept) == sum(length // 100 * 100 for _, length in stretches)
-    assert np.array_equal(traces.succeeded[0], storm_counts()[0, 0, kept])
+    assert np.array_equal(trace.collided, storm_counts()[0, 1, kept])
 
 
-def test_a_backtest_meets_gaps_as_the_service_does(tmp_path, service, new_id):
-    slots = np.r_[0:500, 1000:4000, 4300:8300, 8400:9000]
-    traces = read(saved(tmp_path, rows(slots=slots)))
-    cell_id = new_id()
-    for start in traces.start_slots[0].tolist():
-        answer = post(service, cell_id, update(start, start + 100))
-    ours = Flsp(traces, Predictor(ModelFolder.find("rach"))).predict(len(slots))
-    np.testing.assert_allclose(ours.counts[0, 0, :200], answer["forecast"]["succeeded"], atol=0.005)
-    truth = Truth(traces)
-    made_at = slots[truth.forecast_slots[truth.scored[0]]]
-    assert made_at.tolist() == [*range(7300, 8000, 100), 8500, 8600]
+def test_a_running_total_is_refused_and_then_read_across_a_reset_and_a_gap(tmp_path):
+    rises = np.random.default_rng(0).poisson(5, 60)
+    totals = np.r_[0, rises].cumsum() + 10**9
+    totals[40:] -= totals[40]
+    frame = pl.DataFrame({"time": 1.7e9 + np.arange(61), "occupied": totals})
+    path = saved(tmp_path, frame.filter(pl.col("time") != 1.7e9 + 10).reverse())
+    with pytest.raises(InputError, match=r"running total; give .cumulative"):
+        read(path, bin_slots=200)
+    [trace] = read(path, bin_slots=200, cumulative=True)
+    known = np.delete(np.arange(60), [9, 10, 39])
+    assert trace.start_slots.tolist() == (known * 200).tolist()
+    assert trace.occupied.tolist() == rises[known].tolist()
 
 
-def test_cells_of_unequal_length_score_as_they_do_apart(tmp_path):
-    predictor = Predictor(ModelFolder.find("rach"))
-    long, short = (
-        saved(tmp_path, rows(0, range(8300)), "a.csv"),
-        saved(tmp_path, rows(1, range(7300), "b"), "b.csv"),
-    )
-    both, first, second = (
-        compare(predictor, read(*paths))["flsp"].mse for paths in ((long, short), (long,), (short,))
-    )
-    np.testing.assert_allclose(both, (20 * first + 10 * second) / 30, rtol=1e-4)
+def test_counts_that_really_only_rise_can_be_read_as_they_are(tmp_path):
+    path = saved(tmp_path, pl.DataFrame({"slot": range(0, 4000, 200), "occupied": range(20)}))
+    assert read(path, bin_slots=200, cumulative=False)[0].occupied.tolist() == list(range(20))
 
 
-def test_the_report_keeps_ids_as_text(tmp_path, capsys):
-    path = saved(tmp_path, rows(slots=range(8000), name="<script>$x$"))
-    assert main(["rach", "backtest", str(path), "--json"]) == 2
-    assert "--preambles" in capsys.readouterr().err
-    assert (
-        main(
-            [
-                "rach",
-                "backtest",
-                str(path),
-                "--preambles",
-                "54",
-                "--json",
-                "--html",
-                str(tmp_path / "r.html"),
-            ]
-        )
-        == 0
-    )
-    assert json.loads(capsys.readouterr().out)["worst"][0]["cell"] == "<script>$x$"
-    html = (tmp_path / "r.html").read_text()
-    assert "<script>" not in html
-    assert html.count("data:image/png") == 3
+def test_cells_keep_their_own_settings_levers_and_truth(tmp_path):
+    lines = ["cell,occasion,detected,succeeded,attempts,dropped,slot_ms,grants,pass_probability"]
+    lines += [f"fast,{n},3,2,9,,10,,{0.5 if n < 50 else 1}" for n in range(100)]
+    lines += [f"slow,{n},3,2,9,1,640,4," for n in range(7)]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    fast, slow = read(tmp_path / "a.csv", detectable=14)
+    assert (len(fast), len(slow)) == (2, 7)
+    assert (slow.settings.grants, slow.settings.detectable) == (4, 14)
+    assert np.isnan(fast.settings.grants)
+    assert fast.levers[:, 0].tolist() == [0.5, 1]
+    assert (fast.dropped, slow.dropped.sum(), slow.granted.sum()) == (None, 7, 14)
 
 
 @pytest.mark.parametrize("binned", [False, True])
@@ -188,34 +170,3 @@ def test_a_recording_replays_with_its_gaps(tmp_path, start, capsys, service, bin
     assert main(["load", "--replay", str(saved(tmp_path, frame)), *options]) == 0
     assert json.loads(capsys.readouterr().out)["accuracy"][0]["mse_200"] < 6
     assert service.metric("slotcast_rach_gap_slots_total") == before + 200
-
-
-def test_fine_tuning_trains_only_on_what_precedes_its_scores():
-    traces = Traces.of(simulate("quiet", 1, 100, 0))
-    long = Traces(*np.zeros((2, 1, 100_000), np.uint8), traces.preambles, traces.slot_ms)
-    assert _period(long, 0, 0.7).start_slots.max() + 100 == 70_000
-    held_out = _period(long, 0.85, 1)
-    truth = Truth(held_out)
-    assert held_out.start_slots[0, truth.forecast_slots[truth.scored[0]] // 100].min() == 85_000
-
-
-def test_fine_tuning_learns_a_new_kind_of_cell(tmp_path, capsys):
-    Traces.of(simulate("clockwork", 8, 22000, 0)).save(tmp_path / "cells.npz")
-    assert (
-        main(
-            [
-                "rach",
-                "train",
-                "--from",
-                str(tmp_path / "cells.npz"),
-                "--steps",
-                "100",
-                "--out",
-                str(tmp_path),
-            ]
-        )
-        == 0
-    )
-    assert "the MSE fell" in capsys.readouterr().out
-    _, before, after = ModelFolder.find("rach", tmp_path).card.scores["held_out"]
-    assert after["above_noise"] < 0.95 * before["above_noise"]

@@ -200,7 +200,7 @@ def import_history(
     target = Target(url, os.environ.get("SLOTCAST_API_KEY"), connections=1)  # keeps the order
     log = tables.read(*paths)
     imported = importing.send(log, target)
-    taken = [uplinks for name, uplinks in log.devices.items() if name not in imported.refused]
+    taken = [log.devices.get(name, ()) for name in log.device_ids if name not in imported.refused]
     print(f"Imported {sum(map(len, taken)):,} uplinks of {len(taken):,} devices.")
     if imported.refused:
         name, why = next(iter(imported.refused.items()))

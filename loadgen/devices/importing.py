@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import uvloop
 
 from loadgen.client import Client, Connection, Target
@@ -30,7 +31,8 @@ def _items(log: Log) -> Iterator[tuple[str, dict[str, Any]]]:
 
     A NaN is sent as null. The names go with the last of each, as the service takes the newest.
     """
-    for device_id, heard in track(log.devices.items(), "importing devices"):
+    for device_id in track(log.device_ids, "importing devices"):
+        heard = log.devices.get(device_id, np.empty(0, history.UPLINK))
         joins = [{"device_id": device_id, "time": at} for at in log.joins.get(device_id, ())]
         believed, _ = wild_times.split(heard, math.inf)  # the service sees too little to tell
         uplinks = [

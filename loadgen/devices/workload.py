@@ -61,7 +61,7 @@ class DeviceLoad:
     def __init__(self, logs: list[Uplinks], devices: int, pace: Pace) -> None:
         """Device i replays `logs[i % len(logs)]`. The run ends early if the logs do."""
         self._route = pace.route
-        logs = [_counted(log) if pace.route in WEBHOOKS else log for log in logs if len(log)]
+        logs = [_counted(log) if pace.route in WEBHOOKS else log for log in logs]
         if not logs:
             raise InputError("the log holds joins, and no uplink to send")
         self._logs = [logs[device % len(logs)] for device in range(devices)]

@@ -163,4 +163,5 @@ def test_import_gives_what_the_webhook_does_and_can_be_repeated(service, tmp_pat
         said = run(capsys, "devices", "import", tmp_path, "--url", service.url)
         assert said == "Imported 2,400 uplinks of 2 devices.\n"
         assert service.get(f"/devices/{imported}").json() == expected
+    assert "2,397 gaps of 1 devices" in run(capsys, "devices", "backtest", tmp_path)
     assert service.get(f"/devices/{joiner}").json()["status"] == "joining"

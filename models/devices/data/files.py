@@ -45,7 +45,7 @@ def read_log(
             uplink_tables.read_into(builder, file, mapping or {}, timezone)
             tables += 1
     log = builder.build()
-    if not log.devices:
+    if not log.device_ids:
         why = f": {messages.summary()}" if messages.messages else ""
         where = ", ".join(map(str, paths))
         raise InputError(f"found no uplink with a device and a time in {where}{why}")

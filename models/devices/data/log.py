@@ -15,11 +15,15 @@ from models.devices.messages.heard import Heard
 class Log:
     """All by device id."""
 
-    devices: dict[str, Uplinks]  # in order of time; empty for a device that only joined
+    devices: dict[str, Uplinks]  # in order of time; a device that only joined is not here
     # Of simulated water meters: by frame counter, whether the gap before that frame is regular.
     regular: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     joins: dict[str, list[float]] = field(default_factory=dict)
     names: dict[str, tuple[str, str]] = field(default_factory=dict)  # its own, its application's
+
+    @property
+    def device_ids(self) -> list[str]:
+        return list(self.devices | self.joins)
 
     @property
     def uplink_count(self) -> int:
@@ -36,11 +40,10 @@ class LogBuilder:
 
     def add(self, heard: Heard) -> None:
         device_id, uplink, name, application, is_join = heard
-        packed = self._packed[device_id]
         if is_join:
             self._joins[device_id].append(uplink.time)
         else:
-            packed += history.pack(*uplink)
+            self._packed[device_id] += history.pack(*uplink)
         self.name(device_id, uplink.time, name, application)
 
     def add_many(self, device_id: str, uplinks: Uplinks) -> None:

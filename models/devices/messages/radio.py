@@ -27,6 +27,8 @@ from models.devices.messages.heard import BANDWIDTH_KHZ, in_range
 DevEui = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{16}$", to_lower=True)]
 Base64 = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9+/_-]{0,340}={0,2}$")]
 MOST_GATEWAYS = 1000
+_LOWEST_RSSI, _HIGHEST_RSSI = RANGES["rssi_dbm"]
+_LOWEST_SNR, _HIGHEST_SNR = RANGES["snr_db"]
 
 
 def _time_if_set(value: Any) -> float | None:
@@ -100,12 +102,6 @@ def _code_rate(text: str) -> tuple[int, int, bool]:
     return bits, 8 if long and coded_bits == 7 else coded_bits, long  # 4/7LI is an old name
 
 
-def _best(values: list[float | None], name: str) -> float:
-    """A gateway that reports nonsense does not cost the uplink."""
-    low, high = RANGES[name]
-    return max([v for v in values if v is not None and low <= v <= high], default=math.nan)
-
-
 def uplink(
     time: float,
     fcnt: int | None,
@@ -115,10 +111,18 @@ def uplink(
     older_code_rate: str = "",
 ) -> Uplink:
     size = len(payload.rstrip("=")) * 3 // 4 if payload else 0
-    sf = snr_db = airtime_s = math.nan
+    sf = snr_db = rssi_dbm = airtime_s = math.nan
+    # The best of each. A gateway that reports nonsense does not cost the uplink.
+    for each in receptions:
+        rssi, snr = each.rssi, each.snr
+        if rssi and _LOWEST_RSSI <= rssi <= _HIGHEST_RSSI and not rssi <= rssi_dbm:
+            rssi_dbm = rssi
+        if snr is not None and _LOWEST_SNR <= snr <= _HIGHEST_SNR and not snr <= snr_db:
+            snr_db = snr
     if modulation:
         airtime_s = modulation.airtime_s(size + airtime.FRAME_OVERHEAD_BYTES, older_code_rate)
-        if modulation.lora:
-            sf, snr_db = modulation.lora.sf, _best([each.snr for each in receptions], "snr_db")
-    rssi_dbm = _best([each.rssi or None for each in receptions], "rssi_dbm")
+    if modulation and modulation.lora:
+        sf = modulation.lora.sf
+    else:
+        snr_db = math.nan  # only LoRa has one
     return Uplink(time, math.nan if fcnt is None else fcnt, sf, rssi_dbm, snr_db, size, airtime_s)

@@ -1,1 +1,1 @@
-"""The live page: one HTML document with its style and scripts inline."""
+"""The live page: static files, and the reads that keep it fresh."""

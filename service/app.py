@@ -10,6 +10,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 
 from service import operations
+from service.devices import mqtt
 from service.devices import routes as devices
 from service.errors import ApiError, ErrorResponse, internal_error, invalid
 from service.events import routes as events
@@ -92,4 +93,5 @@ def create_app(runtime: Runtime) -> Gateway:
     app.include_router(docs.router())
     for build in ROUTERS:
         app.include_router(build(runtime))
+    mqtt.subscribe(runtime)
     return Gateway(app, runtime)

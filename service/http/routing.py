@@ -9,7 +9,7 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute, RouteContext, iter_route_contexts
 
 from service.errors import ApiError
-from service.http.bodies import JSON, MSGPACK, media_type
+from service.http.bodies import JSON, media_type
 from service.http.direct import Direct, DirectCall
 
 _PAGES = ("/", "/docs")
@@ -26,13 +26,9 @@ class Route:
             if isinstance(field.field_info, params.Query)
         }
         marked = Direct.of(endpoint)
-        if not marked and declared.methods == {"POST"}:  # TRANSITION
-            marked = Direct((JSON,), False)
         # A page's own script reads its query.
         self._lenient = marked.lenient_query if marked else self.template in _PAGES
         self._media_types = marked.media if marked else (JSON,)
-        if declared.openapi_extra:  # TRANSITION
-            self._media_types = (JSON, MSGPACK)
         self.direct = DirectCall(endpoint) if marked else None
         if marked and (declared.dependant.dependencies or app.user_middleware):
             raise TypeError(f"{self.template} is @direct, which would skip its guards")

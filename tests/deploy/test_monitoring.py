@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -86,7 +87,15 @@ def test_alerts_fire_when_they_should_and_only_then(need):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_metrics_follow_the_conventions_and_are_all_in_the_docs(need, service):
+def test_metrics_follow_the_conventions_and_are_all_in_the_docs(need, start):
+    nobody = start(socket.socket())  # a port of ours on which nothing listens
+    nobody.bind(("127.0.0.1", 0))
+    address, secret = f"127.0.0.1:{nobody.getsockname()[1]}", "whsec_" + "A" * 32
+    service = start(
+        Service(
+            mqtt_url=f"mqtt://{address}", webhook_url=f"http://{address}", webhook_secret=secret
+        )
+    )
     use_every_subject(service, 0)
     text = service.get("/metrics").text
     lint = subprocess.run(

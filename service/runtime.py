@@ -12,7 +12,6 @@ from service.errors import ApiError
 from service.events.log import EVENT_TYPES, EventLog
 from service.metrics import new_registry
 from service.settings import Settings
-from service.state import row_kinds
 from service.state.engine import Engine
 from service.state.kind import Kind
 from service.state.link import StoreLink
@@ -102,11 +101,7 @@ class Runtime:
     ) -> Engine[State, Requests, Answers]:
         """A state that is `state_size` times a RACH cell's takes that many places in the cache."""
         limits = self.settings.max_streams, max(1, self.settings.cache_streams // state_size)
-        if not isinstance(kind, Kind):
-            kind = row_kinds.RowKind(kind)
-            engine = row_kinds.RowEngine(kind, self.link, self._state_metrics, *limits)
-        else:
-            engine = Engine(kind, self.link, self._state_metrics, *limits)
+        engine = Engine(kind, self.link, self._state_metrics, *limits)
         self._engines.append(engine)
         self._background.append(partial(_repeat, engine.tidy, _TIDY_EVERY_S))
         if kind.deadline_rule:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import compress
 from typing import Any, Generic, TypeVar
@@ -93,7 +94,8 @@ class Engine(Generic[State, Requests, Answers]):
     async def delete(self, *keys: str) -> None:
         """Forget streams on every replica."""
         (await self._rounds.submit(self._delete_round, list(keys))).check()
-        await self._ask("deleting", self._store.limit_tombstones, self._max_streams)
+        with suppress(StoreAwayError):  # the next delete catches up
+            await self._link.query(self._store.limit_tombstones, self._space, self._max_streams)
 
     async def scan(
         self, after: str = "", prefix: str = "", mark: str = "", size: int = _SCANNED_AT_ONCE

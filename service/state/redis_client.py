@@ -59,6 +59,7 @@ COMMAND = ForEach("key, command, ...", "return redis.call(command, key, ...)")
 _PROBE = ForEach(
     "key, other, value",
     """
+    redis.call('SET', key, value, 'PX', 10000)  -- first, as a full Redis checks only that write
     for command in string.gmatch([[
         DEL,ZADD 0 a,ZCARD,ZSCORE a,ZRANGE 0 0,ZRANGEBYLEX - +,ZREVRANGEBYLEX + -,
         ZRANGEBYSCORE 0 0,ZREVRANGEBYSCORE 0 0,ZREMRANGEBYSCORE 1 1,ZREM a,RPUSH a,LRANGE 0 0,
@@ -66,8 +67,7 @@ _PROBE = ForEach(
       local words = {}
       for word in string.gmatch(command, '%S+') do words[#words + 1] = word end
       redis.call(words[1], other, unpack(words, 2))
-    end
-    return redis.call('SET', key, value, 'PX', 10000)""",
+    end""",
     keys=2,
 )
 

@@ -103,19 +103,23 @@ class SqliteStore:
 
     @staticmethod
     def _write_records(db: Connection, space: Space, writes: Writes) -> dict[int, bytes]:
-        conflicts = {}
         expires_at = clock.now() + space.ttl_s
-        rows = zip(writes.keys, writes.tokens, writes.records, strict=True)
-        for row, (key, token, record) in enumerate(rows):
-            values = expires_at, record, space.name, key, len(record) > HEADER_BYTES
-            if record and db.execute(_REWRITE, (*values, token)).rowcount:
-                continue
+        rows = [
+            (expires_at, record, space.name, key, len(record) > HEADER_BYTES, token)
+            for key, token, record in zip(writes.keys, writes.tokens, writes.records, strict=True)
+        ]
+        if all(writes.records) and db.executemany(_REWRITE, rows).rowcount == len(rows):
+            return {}
+        conflicts = {}
+        for row, (key, record) in enumerate(zip(writes.keys, writes.records, strict=True)):
             [current] = db.execute(_READ, (space.name, key)).fetchone() or [b""]
-            if token_of(current) != token:
+            if record and current == record:  # just rewritten
+                continue
+            if token_of(current) != writes.tokens[row]:
                 conflicts[row] = current
-            elif record:
+            elif record and not db.execute(_REWRITE, rows[row]).rowcount:
                 db.execute(f"DELETE FROM records WHERE {_KEY}", (space.name, key))
-                db.execute(_INSERT, values)
+                db.execute(_INSERT, rows[row][:-1])
         return conflicts
 
     async def page(

@@ -148,6 +148,11 @@ class Replica:
 
 
 @pytest.fixture
+def replica_on():
+    return Replica
+
+
+@pytest.fixture
 def replica(connect):
     """Build one more replica of a Journal engine, with any of the kind's attributes changed."""
     store = connect(max_events=10_000)
@@ -161,6 +166,7 @@ def clocks(monkeypatch):
     faked = SimpleNamespace(
         time=lambda: time.time() + ahead_s.both + ahead_s.wall,
         monotonic=lambda: time.monotonic() + ahead_s.both,
+        clock_gettime=lambda which: time.clock_gettime(which) + ahead_s.both,
     )
     for module in (clock, engine):
         monkeypatch.setattr(module, "time", faked)

@@ -14,7 +14,14 @@ import pytest
 from service.state.envelope import NO_TOKEN, seal
 from service.state.sqlite_pages import PAGE_BYTES
 from service.state.sqlite_store import SqliteStore
-from service.state.store import EventQuery, Space, StoreAwayError, StoredEvent, Writes
+from service.state.store import (
+    EventQuery,
+    Space,
+    StoreAwayError,
+    StoredEvent,
+    StoreSetupError,
+    Writes,
+)
 
 SPACE = Space("cell", 3600)
 A, B = b"a" * 16, b"b" * 16
@@ -113,3 +120,10 @@ def test_counting_reads_no_records_and_sees_what_an_older_release_wrote(opened, 
     store._file._db.set_progress_handler(lambda: steps.append(1), 1)
     assert run(store.count(SPACE)).streams == 299
     assert len(steps) < 100
+
+
+def test_a_read_only_file_stops_the_start(run, filled):
+    with (filled / "state.sqlite3").open("r+b") as file:
+        os.pwrite(file.fileno(), b"\3", 18)  # unlike its mode, this makes it read-only to root too
+    with pytest.raises(StoreSetupError, match=r"--state-dir.*readonly"):
+        run(SqliteStore(filled, 20, 1000).probe())

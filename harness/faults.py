@@ -11,6 +11,8 @@ from threading import Timer
 from harness.cluster import Cluster
 from harness.processes import Redis, Service, wait_until
 
+_HEADERS = "host: 127.0.0.1\r\ncontent-type: application/json\r\n"
+
 
 class Fleet:
     def __init__(self, store, stack):
@@ -37,10 +39,11 @@ class Fleet:
 
 def _stop_mid_request(chaos, number):
     victim = chaos.rng.choice(chaos.fleet.replicas)
-    killer = Timer(chaos.rng.uniform(0, 0.003), victim.stop, [number])
+    killer = Timer(chaos.rng.uniform(0, 0.05), victim.stop, [number])
     killer.start()
     chaos.send(first_try=victim)
     killer.join()
+    chaos.senders.forgive(victim)
     chaos.send()
     victim.start()
 
@@ -54,8 +57,8 @@ def terminate_replica(chaos):
 
 
 def _raw_request(chaos):
-    body = json.dumps({"updates": chaos.bodies()}).encode()
-    head = f"POST /slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: {len(body)}"
+    body = json.dumps({"updates": chaos.cells.bodies(chaos.cells.groups[0])}).encode()
+    head = f"POST /slots HTTP/1.1\r\n{_HEADERS}content-length: {len(body)}"
     port = chaos.rng.choice(chaos.fleet.replicas).http.base_url.port
     return socket.create_connection(("127.0.0.1", port)), head.encode() + b"\r\n\r\n" + body
 
@@ -64,7 +67,7 @@ def client_vanishes(chaos):
     connection, request = _raw_request(chaos)
     with connection:
         connection.sendall(request[: chaos.rng.choice([len(request), len(request) // 2])])
-    chaos.send()
+    chaos.send(resets=False)
 
 
 def client_is_slow(chaos):
@@ -73,14 +76,14 @@ def client_is_slow(chaos):
     with connection:
         connection.sendall(request[:-10])
         for _ in range(chaos.rng.randint(1, 3)):
-            chaos.send()
+            chaos.send(resets=False)
         connection.sendall(request[-10:])
         connection.recv(1)
 
 
 def _outage(chaos):
-    chaos.store_kept_its_writes = False
-    for _ in range(chaos.rng.randint(1, 7)):
+    chaos.all_durable = False
+    for _ in range(chaos.rng.randint(1, 6)):
         chaos.send()
 
 
@@ -88,6 +91,19 @@ def kill_redis(chaos):
     chaos.fleet.store.stop()
     _outage(chaos)
     chaos.fleet.store.start()
+
+
+def restart_while_redis_is_away(chaos):
+    """The replica comes back knowing nothing, and takes traffic until Redis does."""
+    chaos.fleet.store.stop()
+    _outage(chaos)
+    victim = chaos.rng.choice(chaos.fleet.replicas)
+    victim.stop()
+    chaos.senders.forgive(victim)
+    victim.start()
+    chaos.send(first_try=victim)
+    chaos.fleet.store.start()
+    chaos.send(first_try=victim)
 
 
 def freeze_redis(chaos):
@@ -98,6 +114,7 @@ def freeze_redis(chaos):
 
 def flush_redis(chaos):
     chaos.fleet.store.client.flushall()
+    chaos.store_lost_writes = True
     _outage(chaos)
 
 
@@ -108,7 +125,7 @@ def fill_redis(chaos):
 
 
 def fail_over(chaos):
-    cluster = chaos.fleet.store
+    cluster, chaos.store_lost_writes = chaos.fleet.store, True
     master = chaos.rng.choice(cluster.masters())
     frozen = chaos.rng.random() < 0.5
     master.send(signal.SIGSTOP) if frozen else master.stop()
@@ -135,8 +152,9 @@ def fill_disk(chaos):
 
 
 _ANYWHERE = (kill_replica, terminate_replica, client_vanishes, client_is_slow)
+_ON_REDIS = (kill_redis, restart_while_redis_is_away, freeze_redis, flush_redis, fill_redis)
 FAULTS = {
-    "redis": (*_ANYWHERE, kill_redis, freeze_redis, flush_redis, fill_redis),
+    "redis": (*_ANYWHERE, *_ON_REDIS),
     "cluster": (fail_over, *_ANYWHERE),
     "sqlite": (fill_disk, *_ANYWHERE),
 }

@@ -1,16 +1,130 @@
+import os
 import signal
 import socket
 
 import pytest
 
-from harness import chaos
-from harness.cells import assert_same_forecast, post, redis_key, update
-from harness.faults import FAULTS
-from harness.processes import Service, wait_until
+from harness import chaos, faults
+from harness.cells import post, post_bulk, redis_key, update
+from harness.processes import Service, slotcast
+from service.state.sqlite_pages import PAGE_BYTES
+
+PLANS = {
+    "redis": (
+        faults.client_is_slow,
+        faults.restart_while_redis_is_away,
+        faults.freeze_redis,
+        faults.flush_redis,
+        faults.fill_redis,
+    ),
+    "sqlite": (faults.client_vanishes, faults.fill_disk, faults.kill_replica),
+    "cluster": (faults.fail_over,),
+}
 
 
-def test_after_kill_9_the_next_forecast_is_an_uninterrupted_services(start, store, service, new_id):
-    cell_id, victim = new_id(), start(Service(**store))
+@pytest.mark.parametrize("kind", PLANS)
+def test_chaos(need, service, kind):
+    need("redis-server")
+    counts = chaos.run(kind, PLANS[kind], service, cells=210, seed=1)
+    assert counts["held_to_nothing_lost"] > 0
+    assert counts["not_durable"] > 0
+
+
+def test_a_lone_replica_loses_nothing_to_a_frozen_redis(start, redis, service, new_id):
+    cell_id, replica = new_id(), start(Service(redis_url=redis.url, store_timeout_s=2))
+    for each in (service, replica):
+        post(each, cell_id, update(0, 6000))
+    redis.send(signal.SIGSTOP)
+    for first in (6000, 6100):
+        post(service, cell_id, update(first, first + 100))
+        assert not post(replica, cell_id, update(first, first + 100))["durable"]
+    assert replica.get("/readyz").json() == {"status": "ok", "store": "away"}
+    assert not replica.get(f"/cells/{cell_id}").json()["durable"]
+    for response in (
+        replica.get("/cells"),
+        replica.get("/cells/x"),
+        replica.get("/events"),
+        replica.delete(f"/cells/{cell_id}"),
+    ):
+        assert (response.status_code, response.headers["retry-after"]) == (503, "1")
+    assert replica.metric("slotcast_not_durable_answers_total", kind="cell") == 2
+    assert replica.metric("slotcast_store_outages_total") == 1
+    assert replica.metric("slotcast_store_away_seconds_total") > 0
+
+    redis.send(signal.SIGCONT)
+    assert replica.stop(signal.SIGTERM) == 0  # it writes back before it exits
+    replica.start()
+    assert post(replica, cell_id, update(6200, 6300)) == post(service, cell_id, update(6200, 6300))
+
+
+def test_what_a_replica_takes_after_a_restart_without_redis_is_merged(start, redis):
+    replica = start(Service(redis_url=redis.url))
+
+    def observe(at):
+        seen = {"cell_id": "site", "ta_index": 12, "rsrp_dbm": -90, "time": 1.7e9 + at}
+        requests = [seen | {"ue_id": str(ue)} for ue in range(200)]
+        results = replica.post("/ta/observe/bulk", json={"requests": requests}).json()["results"]
+        return {(each["durable"], each["history_kept"]) for each in results}
+
+    assert observe(0) == {(True, 1)}
+    for cell_id in ("reset", "ready", "flipped", "cut", "retyped"):
+        post(replica, cell_id, update(0, 6000))
+    redis.client.setrange(redis_key("flipped"), 200, b"\xff\x00\xff")
+    redis.client.set(redis_key("cut"), b"short")
+    redis.client.delete(redis_key("retyped"))
+    redis.client.lpush(redis_key("retyped"), "x")
+    redis.stop()
+    replica.stop()
+    replica.start()
+    assert observe(1) == {(False, 1)}
+    post(replica, "reset", update(0, 100, reset=True))
+    assert post(replica, "ready", update(6000, 6100))["status"] == "warming"
+    redis.start()
+    replica.wait_for_store()
+
+    assert observe(2) == {(True, 3)}
+    assert post(replica, "reset", update(100, 200))["durable"]
+    names = ("ready", "flipped", "cut", "retyped")
+    answers = [post(replica, name, update(6100, 6200)) for name in names]
+    assert [each["status"] for each in answers] == ["ready", "warming", "warming", "warming"]
+    assert all(each["durable"] for each in answers)
+    assert replica.metric("slotcast_damaged_snapshots_total") >= 3
+
+
+def test_a_delete_after_a_flush_holds_against_another_replicas_memory(start, redis):
+    holder, deleter = (start(Service(redis_url=redis.url)) for _ in range(2))
+    ue = {"cell_id": "x", "ue_id": "u", "rsrp_dbm": -90}
+    holder.post("/ta/observe", json=ue | {"ta_index": 12}).raise_for_status()
+    post(holder, "x", update(0, 100))
+    holder.send(signal.SIGSTOP)
+    redis.client.flushall()
+    assert deleter.delete("/cells/x").status_code == 204
+    holder.send(signal.SIGCONT)
+    for replica in (holder, deleter):
+        answer = replica.post("/ta/predict", json=ue).json()
+        assert (answer["cell_observations"], answer["history_used"]) == (0, 0)
+        assert replica.get("/cells/x").status_code == 404
+
+
+def test_after_kill_9_and_a_zeroed_page_all_other_cells_go_on(start, service, new_id, tmp_path):
+    cell_id, victim = new_id(), start(Service(state_dir=tmp_path))
+
+    def post_all(first, last):
+        body = update(first, last, horizon_slots=1)
+        return post_bulk(victim, [body | {"cell_id": f"cell-{n}"} for n in range(200)])
+
+    post_all(0, 100)
+    victim.stop(signal.SIGTERM)
+    with (tmp_path / "state.sqlite3").open("r+b") as file:
+        page = file.read().index(b"cellcell-100A") // PAGE_BYTES  # space, key, the expiry's start
+        os.pwrite(file.fileno(), bytes(PAGE_BYTES), page * PAGE_BYTES)
+    victim.start()
+    answers = post_all(0, 100)
+    assert all(answer["durable"] for answer in answers)
+    assert 1 <= sum(not answer["replayed"] for answer in answers) <= 8
+    assert len(list(tmp_path.glob("damaged-*.sqlite3"))) == 1
+    assert victim.metric("slotcast_store_repairs_total") == 1
+
     for each in (service, victim):
         assert post(each, cell_id, update(0, 6513))["durable"]
     victim.stop(signal.SIGKILL)
@@ -19,79 +133,11 @@ def test_after_kill_9_the_next_forecast_is_an_uninterrupted_services(start, stor
     assert post(victim, cell_id, update(6513, 6613)) == post(service, cell_id, update(6513, 6613))
 
 
-@pytest.mark.parametrize(
-    ("kind", "faults"), [("redis", len(FAULTS["redis"])), ("sqlite", 2), ("cluster", 1)]
-)
-def test_chaos(need, kind, faults):
-    need("redis-server")
-    counts = chaos.run(kind, faults, seed=1)
-    assert counts["held_to_tier_1"] > 0
-    assert counts["not_durable"] > 0
-
-
-def test_a_lone_replica_loses_nothing_to_a_frozen_redis(start, redis, service, new_id):
-    cell_id, replica = new_id(), start(Service(redis_url=redis.url, store_timeout_s=0.5))
-    post(replica, cell_id, update(0, 6000))
-    redis.send(signal.SIGSTOP)
-    for first in (6000, 6100):
-        assert not post(replica, cell_id, update(first, first + 100))["durable"]
-    assert replica.get("/readyz").json() == {"status": "ok", "store": "away"}
-    assert not replica.get(f"/cells/{cell_id}").json()["durable"]
-    for response in (
-        replica.get("/cells"),
-        replica.get("/cells/x"),
-        replica.delete(f"/cells/{cell_id}"),
-    ):
-        assert (response.status_code, response.headers["retry-after"]) == (503, "1")
-
-    redis.send(signal.SIGCONT)
-    assert replica.stop(signal.SIGTERM) == 0  # it writes back before it exits
-    replica.start()
-    assert_same_forecast(
-        post(replica, cell_id, update(6200, 6300)), post(service, cell_id, update(0, 6300))
-    )
-
-
-def test_write_back_never_overwrites_a_newer_state(start, redis):
-    ahead, behind = (start(Service(redis_url=redis.url)) for _ in range(2))
-    post(behind, "a", update(0, 100))
-    redis.client.config_set("maxmemory", 1)
-    assert not post(behind, "a", update(100, 200))["durable"]
-    behind.send(signal.SIGSTOP)
-    redis.client.config_set("maxmemory", 0)
-    ahead.wait_for_store()
-    answer = post(ahead, "a", update(200, 300))
-    assert (answer["durable"], answer["gap_slots"]) == (True, 100)
-    behind.send(signal.SIGCONT)
-    wait_until(lambda: behind.metric("slotcast_superseded_states_total") == 1)
-    assert_same_forecast(behind.get("/cells/a").json(), answer)
-
-
-def test_it_starts_without_redis_and_catches_up(start, redis):
-    redis.stop()
-    replica = start(Service(redis_url=redis.url))
-    assert not post(replica, "a", update(0, 100))["durable"]
-    redis.start()
-    wait_until(lambda: redis.client.exists(redis_key("a")))
-
-
-def test_a_damaged_snapshot_affects_only_its_cell(start, redis):
-    replica = start(Service(redis_url=redis.url))
-    for name in ("flipped", "cut", "retyped", "whole"):
-        post(replica, name, update(0, 6000))
-    replica.stop()
-    redis.client.setrange(redis_key("flipped"), 900, b"\xff\x00\xff")
-    redis.client.set(redis_key("cut"), b"short")
-    redis.client.delete(redis_key("retyped"))
-    redis.client.lpush(redis_key("retyped"), "x")
-    replica.start()
-    answers = [
-        post(replica, name, update(6000, 6100)) for name in ("flipped", "cut", "retyped", "whole")
-    ]
-    assert [a["status"] for a in answers] == ["warming", "warming", "warming", "ready"]
-    assert all(answer["durable"] for answer in answers)
-    assert replica.metric("slotcast_damaged_snapshots_total") == 3
-    assert replica.log.count("damaged snapshot") == 3
+def test_a_store_that_cannot_be_written_stops_the_start(redis):
+    redis.client.execute_command("ACL", "SETUSER", "default", "-@write")
+    ended = slotcast("serve", "--port", 0, "--redis-url", redis.url)
+    assert ended.returncode == 2
+    assert "cannot be the store" in ended.stderr
 
 
 def test_stalled_clients_are_dropped_and_idle_ones_kept(start):

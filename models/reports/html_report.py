@@ -27,18 +27,30 @@ summary { padding: .5rem 0; cursor: pointer; color: #1a5f96; }
 img { display: block; max-width: 100%; margin-top: 1rem; }
 dt { margin-top: .5rem; font-weight: 600; }
 dd { margin: 0; }
+@media (max-width: 44rem) { /* a row becomes a card, so that no number is cut off */
+  table, tbody { display: block; }
+  tr { display: grid; grid-template-columns: repeat(4, minmax(0, 1fr)); gap: .3rem .5rem;
+    padding: .5rem 0; border-bottom: 1px solid #dde2e8; align-items: end; }
+  tr:first-child { display: none; }
+  td, td.text { min-width: 0; padding: 0; border: 0; text-align: left; }
+  td.text { grid-column: span 2; }
+  td:first-child { font-weight: 600; }
+  td::before { content: attr(data-name); display: block; color: #556070; font: .7rem system-ui; }
+}
 """
 
 
 def _table(rows: Sequence[dict[str, Any]]) -> str:
-    kinds = [' class="text"' * isinstance(value, str) for value in rows[0].values()]
+    def cell(tag: str, key: str, text: str) -> str:
+        kind = ' class="text"' * isinstance(rows[0][key], str)
+        return f'<{tag}{kind} data-name="{escape(names[key])}">{escape(text)}</{tag}>'
 
-    def line(tag: str, texts: list[str]) -> str:
-        cells = zip(kinds, texts, strict=True)
-        return "<tr>" + "".join(f"<{tag}{kind}>{escape(text)}</{tag}>" for kind, text in cells)
-
-    head = line("th", [key.replace("_", " ") for key in rows[0]])
-    body = "\n".join(line("td", [*map(as_text, row.values())]) for row in rows)
+    names = {key: key.replace("_", " ") for key in rows[0]}
+    head = "<tr>" + "".join(cell("th", key, name) for key, name in names.items())
+    body = "\n".join(
+        "<tr>" + "".join(cell("td", key, as_text(value)) for key, value in row.items())
+        for row in rows
+    )
     return f'<div class="wide" tabindex="0"><table>{head}\n{body}</table></div>'
 
 

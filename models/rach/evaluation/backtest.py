@@ -75,7 +75,8 @@ def against_baselines(scores: dict[str, Score]) -> list[ResultTable]:
             "filtered",
             "Against targets smoothed as in the paper; inputs stay raw",
             [{"method": name, **mse_columns(each.filtered_mse)} for name, each in scores.items()],
-            "Smoothing removes the slot-to-slot noise that no forecast can follow.",
+            "Smoothing removes the slot-to-slot noise that no forecast can follow. Bins are left "
+            "as they are.",
         ),
         episodes.worst_table(model),
     ]

@@ -64,7 +64,7 @@ def warnings_table(scores: dict[str, Score]) -> ResultTable:
         "warnings",
         "Episodes of congestion, and how early each was flagged",
         rows,
-        "Early means that the flag was up before the episode began, and the lead is for how long. "
+        "Early means that the flag was up when the episode began, and the lead is for how long. "
         "Late means that it rose during the episode. The last column is false alarms again, for "
         "each hour of one cell.",
     )

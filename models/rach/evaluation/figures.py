@@ -115,7 +115,7 @@ def _worst(score: Score, path: Path) -> None:
             )
             for index, (name, actual, forecast) in enumerate(series):
                 axes.plot(middles_s, actual, **{"color": f"C{index}"} | style)
-                axes.plot(ahead_s, forecast, f"C{index}", linewidth=3, label=name)
+                axes.plot(ahead_s, forecast, f"C{index}", linewidth=3, label=f"forecast {name}")
             axes.set(title=f"{place['cell'][-24:]} at {place['time']}", ylabel="preambles a slot")
         panels[-1].set(xlabel="seconds from the forecast")
         panels[0].legend()

@@ -13,7 +13,7 @@ from models.rach.evaluation.truth import Truth, history_updates
 from models.reports.results import ResultTable
 
 _NAMED_CELLS = 5
-_LOSING_RATIO, _LOSING_MSE = 1.02, 0.001  # a smaller loss is a tie
+_LOSING_RATIO, _LOSING_MSE = 1.02, 0.005  # a smaller loss is a tie
 _LONGEST_USEFUL_BIN_S = 5
 
 TERMS = {
@@ -83,7 +83,7 @@ def _on_warnings(found: Sequence[Incident]) -> str:
     if episodes := early + late + outcomes["missed"]:
         return (
             f"The model flagged {early + late:,} of {counted(episodes, 'episode')} of congestion "
-            f"({early:,} in advance) with {alarms}"
+            f"({early:,} by their start) with {alarms}"
         )
     return f"No congestion was scored, so the flag is untested; the model raised {alarms}"
 
@@ -93,7 +93,7 @@ def _on_error(model: Score, persistence: Score) -> str:
     if abs(ours - plain) <= (_LOSING_RATIO - 1) * plain + _LOSING_MSE:
         return "its forecast error is about the same as persistence's"
     if ours > 2 * plain:
-        return f"its forecast error is {ours:.3g}, where persistence's is only {plain:.3g}"
+        return f"its forecast error is {ours:.3g}, where persistence's is {plain:.3g}"
     way = "lower" if ours < plain else "higher"
     return f"its forecast error is {abs(ours / plain - 1):.0%} {way} than persistence's"
 

@@ -65,7 +65,8 @@ def patience_s(
         late_s = late_s.copy()
         late_s[rows] *= ~(clocked & (late_s[rows] > short_s[rows]))
     excused = np.maximum(_lost_frames(steps), missed_frames - 1)
-    return np.maximum(_GRACE * np.maximum(late_s, period_s) + excused * period_s, habit_s)
+    timing_s = _GRACE * np.maximum(late_s, period_s) + excused * period_s
+    return np.asarray(np.maximum(timing_s, habit_s))
 
 
 def _lost_frames(steps: Steps) -> NDArray[np.float64]:
@@ -103,7 +104,7 @@ def _pause_s(
         early_s = np.where(clocked, ahead_s, early_s)
     pauses_s = _GRACE * lengths_s + np.maximum(early_s, 0) + period_s
     habit = timed | (most & (count >= SEVERAL))
-    return np.where(habit & due, pauses_s, 0).max(axis=1), timed.any(axis=1)
+    return np.where(habit & due, pauses_s, 0).max(axis=1), np.asarray(timed.any(axis=1))
 
 
 def _wrapped(seconds: NDArray[np.float64], clock_s: float) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ import math
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,7 +65,7 @@ def _add(held: bytes, uplinks: Iterable[Uplink]) -> tuple[Uplinks, int]:
     """
     history, copies = bytearray(held), 0
 
-    def key(place: int) -> tuple[float, ...]:
+    def key(place: int) -> Any:
         return _KEY.unpack_from(history, place * _SIZE)
 
     for uplink in sorted(uplinks):

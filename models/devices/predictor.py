@@ -75,7 +75,7 @@ class Predictor:
         past = Silences.of(uplinks["time"], [each.silences for each in histories], since)
         patience_s = alarms.patience_s(late_s, period_s, steps, past, self._missed_frames)
         out["overdue_at"] = uplinks["time"][:, -1] + _bounded(patience_s)
-        for row in np.flatnonzero(~ready):
+        for row in np.flatnonzero(~ready).tolist():
             heard = uplinks["time"][row]
             out["overdue_at"][row] = alarms.overdue_while_new(
                 histories[row], heard[heard == heard], self._missed_frames

@@ -46,7 +46,7 @@ def unbroken(held: bytes, times: Sequence[float]) -> bytes:
     ordered = np.sort(times)
     first = ordered.searchsorted(silences["start"] + 1)
     last = ordered.searchsorted(silences["start"] + silences["length_s"] - 1)
-    return silences[first >= last].tobytes()
+    return bytes(silences[first >= last].tobytes())
 
 
 class Silences(NamedTuple):

@@ -1,7 +1,7 @@
 """Takes uplinks from an MQTT broker, and acknowledges each once it is stored.
 
 Every replica subscribes to everything. A history is a set, so the copies do no harm, and
-nothing waits on a replica that is gone. Paho's thread connects, reconnects and receives.
+nothing waits on a replica that is gone. Paho's thread connects, reconnects and reads.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import queue
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _KEEPALIVE_S = 30
 _RECONNECT_S = (1, 10)
 _RETRY_S = 0.25
-_MOST_WAITING = 2000  # past this, the broker has to hold them
+_MOST_WAITING = 20_000  # past this, the broker has to hold them
 _AT_ONCE = 250
 _LARGEST_BYTES = 256 * 1024
 _WARN_EVERY_S = 60
@@ -47,6 +47,13 @@ def _subscribe(runtime: Runtime) -> None:
         runtime.in_background(Subscriber(broker, runtime).run)
 
 
+class Delivery(NamedTuple):
+    heard: list[Heard | None]
+    mid: int
+    qos: int
+    connection: int  # `mid` means nothing on a later one
+
+
 class Subscriber:
     def __init__(self, broker: Broker, runtime: Runtime) -> None:
         self._broker, self._link = broker, runtime.link
@@ -56,9 +63,9 @@ class Subscriber:
             "1 while subscribed to the broker.",
             registry=runtime.registry,
         )
-        self._waiting: queue.Queue[tuple[MQTTMessage, int, float]] = queue.Queue(_MOST_WAITING)
+        self._waiting: queue.Queue[Delivery] = queue.Queue(_MOST_WAITING)
         self._arrived = asyncio.Event()
-        self._connection = 0  # a message's id means nothing on a later one
+        self._connection = 0
         self._running = False
         self._warned_at: dict[str, float] = {}
 
@@ -73,24 +80,14 @@ class Subscriber:
                     await self._arrived.wait()
                 count = min(self._waiting.qsize(), _AT_ONCE)
                 batch = [self._waiting.get_nowait() for _ in range(count)]
-                heard = [each for message, _, at in batch for each in self._read(message, at)]
-                await self._store(heard, any(message.qos for message, *_ in batch))
-                for message, connection, _ in batch:
-                    if connection == self._connection:
-                        client.ack(message.mid, message.qos)
+                heard = [each for delivery in batch for each in delivery.heard]
+                await self._store(heard, any(delivery.qos for delivery in batch))
+                for delivery in batch:
+                    if delivery.connection == self._connection:
+                        client.ack(delivery.mid, delivery.qos)
         finally:
             self._running = False
             client.disconnect()
-
-    def _read(self, message: MQTTMessage, arrived_at: float) -> list[Heard | None]:
-        """One that cannot be read is acknowledged all the same, or it would come for ever."""
-        try:
-            return [*formats.read(from_json(message.payload), arrived_at)] or [None]
-        except ValueError as error:
-            self._devices.metrics.events["mqtt"]["invalid"] += 1
-            cause = formats.problem(error)
-            self._warn("left out an MQTT message that is not a JSON event", cause=cause)
-            return []
 
     async def _store(self, heard: list[Heard | None], durably: bool) -> None:
         """Returns once they are stored, or refused for good."""
@@ -156,12 +153,22 @@ class Subscriber:
             self._warn("lost the MQTT broker; reconnecting", cause=str(reason))
 
     def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
-        if len(message.payload) > _LARGEST_BYTES:
-            message.payload = b"null"
-        item = message, self._connection, clock.now()
+        delivery = Delivery(self._read(message.payload), message.mid, message.qos, self._connection)
         while self._running:
             with suppress(queue.Full):
-                self._waiting.put(item, timeout=_RETRY_S)
+                self._waiting.put(delivery, timeout=_RETRY_S)
                 if self._waiting.qsize() == 1:
                     self._loop.call_soon_threadsafe(self._arrived.set)
                 return
+
+    def _read(self, payload: bytes) -> list[Heard | None]:
+        """One that cannot be read is acknowledged all the same, or it would come for ever."""
+        try:
+            if len(payload) > _LARGEST_BYTES:
+                raise ValueError(f"it is over {_LARGEST_BYTES} bytes")
+            return [*formats.read(from_json(payload), clock.now())] or [None]
+        except ValueError as error:
+            self._devices.metrics.events["mqtt"]["invalid"] += 1
+            cause = formats.problem(error)
+            self._warn("left out an MQTT message that is not a JSON event", cause=cause)
+            return []

@@ -40,7 +40,7 @@ class PlainUplink(_Reported):
         None, ge=BANDWIDTH_KHZ[0], le=BANDWIDTH_KHZ[1], description="125 if left out."
     )
     airtime_s: float | None = Field(
-        None, gt=0, lt=1000, description="If left out, it follows from the size and the rate."
+        None, gt=0, le=1000, description="If left out, it follows from the size and the rate."
     )
 
     def heard(self, now: float) -> Heard:

@@ -39,10 +39,6 @@ _WARN_EVERY_S = 60
 
 def subscribe(runtime: Runtime) -> None:
     """Follow the broker that the settings name, if any, for as long as the service runs."""
-    runtime.service(_subscribe)
-
-
-def _subscribe(runtime: Runtime) -> None:
     if broker := Broker.of(runtime.settings):
         runtime.in_background(Subscriber(broker, runtime).run)
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import ValidationError
 
+from models.clock import Time
 from models.devices.messages import chirpstack, things_stack
 from models.devices.messages.heard import LONGEST_NAME, Heard, WrongFormatError
-from service.devices import mqtt
 from service.devices.schemas import (
     ChirpStackBody,
     DeviceAnswer,
@@ -24,7 +24,7 @@ from service.devices.service import DeviceService
 from service.errors import ApiError, invalid
 from service.http.bodies import json_response
 from service.http.direct import direct
-from service.http.fields import Cursor, PageLimit, StreamId, Time
+from service.http.fields import Cursor, PageLimit, StreamId
 from service.runtime import Runtime
 from service.state import clock
 
@@ -70,7 +70,6 @@ def _parsed(read: Callable[..., Heard | None], body: Any, *more: str) -> list[He
 def router(runtime: Runtime) -> APIRouter:
     devices = runtime.service(DeviceService)
     routes = APIRouter(tags=["devices"])
-    mqtt.subscribe(runtime)
 
     @routes.post("/devices/uplinks", response_model=Receipt)
     @direct()

@@ -53,7 +53,7 @@ class Traffic:
         encode, media = getattr(msgspec, self.media).encode, self.media
         body = encode(self._body(first))
         head = (
-            f"POST {self.path.format(f'{self.prefix}-{first}')} HTTP/1.1\r\nhost: bench\r\n"
+            f"POST {self.path.format(f'{self.prefix}-{first}')} HTTP/1.1\r\nhost: localhost\r\n"
             f"content-type: application/{media}\r\ncontent-length: {len(body)}\r\n\r\n"
         )
         return head.encode() + body.replace(encode(_STAND_IN), b"<start slot>")

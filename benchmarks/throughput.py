@@ -31,6 +31,7 @@ SINGLE, COLUMNS = "/cells/{}/slots", "/slots/columns"
 BULK = {"bulk": 250, "connections": 4, "cells": 2000}
 IN_FULL = {"coverage": 0.9, "barring": {"pass_probability": 1}}
 MANY_CELLS = 100_000
+_PATIENT = {"stale_after_s": 3600}  # or every cell would fall silent while other cases run
 
 # What is compared: the measure, and the two cases.
 RATIOS = (
@@ -151,10 +152,11 @@ def servers(stack, redis, release, python):
     @cache
     def server(name):
         if name == "lone":
-            return stack.enter_context(Service(SERVER_CORE))
+            return stack.enter_context(Service(SERVER_CORE, **_PATIENT))
         if name in ours:
             database, prefix = ours[name]
-            return stack.enter_context(Service(prefix, redis_url=f"{redis.url}/{database}"))
+            url = f"{redis.url}/{database}"
+            return stack.enter_context(Service(prefix, redis_url=url, **_PATIENT))
         return stack.enter_context(Peer(python, name))
 
     return server

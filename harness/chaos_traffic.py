@@ -39,7 +39,7 @@ def _update(pattern, first, last, **fields):
 
 
 def _figures(answer):
-    series = answer["forecast"].values()
+    series = (each for each in answer["forecast"].values() if type(each) is list)
     return [answer["congestion"]["probability"], *(value for each in series for value in each)]
 
 

@@ -8,29 +8,27 @@ import numpy as np
 import torch
 
 from models.folders.folder import ModelFolder
-from models.rach.evaluation.scoring import savitzky_golay
-from models.rach.simulation.runs import Streams
-from models.rach.training import fitting, paper_training
-from models.rach.training.examples import Recorded, windows
+from models.rach.evaluation.truth import savitzky_golay
+from models.rach.simulation.runs import Run
+from models.rach.training import corpus, fitting, paper_training
+from models.rach.training.examples import windows
 from models.rach.training.network import Network
 from models.rach.training.paper_network import PaperNetwork
 
 PREAMBLES = 54  # of the reference cell
 
 
-def centred(counts):
-    """Streams' counts, or traces, through the paper's filter: each slot then holds its future."""
-    succeeded, collided = (
-        savitzky_golay(series.astype(np.float32)).clip(min=0)
-        for series in (counts.succeeded, counts.collided)
-    )
-    return replace(counts, succeeded=succeeded, collided=collided.clip(max=PREAMBLES - succeeded))
+def centred(occupied, collided):
+    """Both series through the paper's filter: each slot then holds some of its future."""
+    occupied, collided = savitzky_golay(np.array([occupied, collided], "f")).clip(0, PREAMBLES)
+    return np.stack([occupied, np.minimum(collided, occupied)])
 
 
-def _within(cpu_s: float, new: Callable, fit: Callable, streams: Streams):
+def _within(cpu_s: float, new: Callable, fit: Callable, streams: list[corpus.Stream]):
     """Time a few steps, then fit a new network for as many as the rest of the time holds."""
     torch.manual_seed(0)
-    batches = windows(streams, fitting.BATCH_CELLS, np.random.default_rng(0), Recorded(True, 1))
+    as_recorded = [replace(stream, recorded=True) for stream in streams]
+    batches = windows(as_recorded, new().steps, 32, np.random.default_rng(0))
     fit(new(), batches, 2)  # imports and first calls
     started, trial_steps = time.process_time(), 24
     fit(new(), batches, trial_steps)
@@ -40,14 +38,14 @@ def _within(cpu_s: float, new: Callable, fit: Callable, streams: Streams):
     return network
 
 
-def default(streams: Streams, cpu_s: float) -> ModelFolder:
-    network = _within(cpu_s, lambda: Network(64), fitting.fit, streams)
-    return fitting.export(network, "python -m benchmarks.rivals fit", 0)
+def default(run: Run, cpu_s: float) -> ModelFolder:
+    network = _within(cpu_s, lambda: Network(48), fitting.fit, list(corpus.streams_of(run)))
+    return fitting.export(network, 0)
 
 
-def paper_centred(streams: Streams, cpu_s: float) -> ModelFolder:
-    filtered = replace(streams, counts=centred(streams.counts))
+def paper_centred(run: Run, cpu_s: float) -> ModelFolder:
+    streams = [replace(each, counts=centred(*each.counts)) for each in corpus.streams_of(run)]
     network = _within(
-        cpu_s, lambda: PaperNetwork(64, "lstm", 0.02), paper_training.fit_paper, filtered
+        cpu_s, lambda: PaperNetwork(64, "lstm", 0.02), paper_training.fit_paper, streams
     )
-    return paper_training.export(network, "python -m benchmarks.rivals fit", 0)
+    return paper_training.export(network, 0)

@@ -8,16 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from models.rach import intervals
-from models.rach.inputs import SLOTTED, Steps
+from models.rach.inputs import Steps
 from models.rach.knots import to_values
 from models.rach.layout import MAX_HORIZON_SLOTS, warning_slots
 
 SERIES = ("succeeded", "collided", "occupied")
 FLAG_PROBABILITY = 0.5
-
-
-def mean_share(knots: NDArray[np.float32], slots: NDArray[np.int64]) -> Any:  # TEMPORARY
-    return np.vecdot(knots, SLOTTED.knots.mean_over(slots, 25))
 
 
 @dataclass(frozen=True, slots=True)

@@ -77,21 +77,3 @@ def capacity(
     ideal = np.divide(preambles, math.e)
     heard = 1 / (np.divide(3.6, detectable) + 0.6 / ideal)
     return np.fmin(np.fmin(ideal, grants), heard)
-
-
-# TEMPORARY: the callers of these are moving to `conditions` and the predictor's methods.
-CHANNELS, STEP_SLOTS, WARM_SLOTS, MAX_BRIDGED_GAP_SLOTS, DEMAND_WINDOW_S = 10, 25, 2000, 400, 0.5
-
-
-def describe(
-    preambles: ArrayLike,
-    slot_ms: ArrayLike = 5,
-    split_known: ArrayLike = True,
-    bin_slots: ArrayLike = 1,
-    pass_probability: ArrayLike = np.nan,
-    barring_time_s: ArrayLike = 4,
-) -> NDArray[np.float32]:
-    told = conditions(
-        preambles, slot_ms, split_known, bin_slots, np.nan, np.nan, pass_probability, barring_time_s
-    )
-    return np.concatenate([told, told[..., :1]], -1).astype(np.float32)

@@ -15,7 +15,7 @@ from models.rach.inputs import Floats
 from models.rach.spans import Timing, sum_spans
 
 
-class _FreshSlots(NamedTuple):
+class FreshSlots(NamedTuple):
     """Each cell's new slots, as the end of a span of one shared array."""
 
     counts: NDArray[Any]  # [2, values]: occupied, and collided (0 where not known), summed by bin
@@ -23,23 +23,14 @@ class _FreshSlots(NamedTuple):
     slots: NDArray[np.int64]  # [cells]: may be 0, and need not be whole bins
     conditions: Floats  # [cells, CONDITIONS]
 
-
-class FreshSlots(_FreshSlots):  # TEMPORARY: also takes the old five arguments
-    def __new__(cls, *a: Any, **k: Any) -> "FreshSlots":
-        if len(a) == 5:
-            a = a[0], a[1] + a[2], a[2], a[4].astype(float)
-        return super().__new__(cls, *a, **k)
-
     @staticmethod
     def of_equal_length(
-        occupied: NDArray[Any], collided: NDArray[Any], conditions: Any, old: Any = None
+        occupied: NDArray[Any], collided: NDArray[Any], conditions: Floats
     ) -> "FreshSlots":
         """From counts shaped [cells, values]."""
         cells, values = occupied.shape
         counts = np.stack([occupied.ravel(), collided.ravel()])
-        slots = values * conditions[..., layout.BIN_SLOTS].astype(np.int64) if old is None else 0
-        if old is not None:
-            slots, conditions = np.full(cells, values), old.astype(float)
+        slots = values * conditions[:, layout.BIN_SLOTS].astype(np.int64)
         return FreshSlots(counts, np.arange(1, cells + 1) * values, slots, conditions)
 
 
@@ -116,12 +107,8 @@ class Predictor:
         parts, conditions = self._steps.parts, fresh.conditions
         # A cell whose slots have become longer may hold more than a step.
         held = np.minimum(leftover[:, 2 * parts].astype(np.int64), step_slots - 1)
-        bins = conditions[:, layout.BIN_SLOTS]
-        if conditions.shape[1] != 9:  # TEMPORARY
-            bins, conditions = np.ones_like(bins), conditions[:, :9]
-        spans = sum_spans(
-            fresh.counts, fresh.ends, Timing(held, fresh.slots, step_slots, bins), parts
-        )
+        timing = Timing(held, fresh.slots, step_slots, conditions[:, layout.BIN_SLOTS])
+        spans = sum_spans(fresh.counts, fresh.ends, timing, parts)
         by_part = spans.sums.reshape(2, len(held), -1, parts).transpose(2, 1, 0, 3)
         shares = by_part.reshape(*by_part.shape[:2], -1) / conditions[:, layout.PREAMBLES, None]
         rows = self._steps.rows(shares, spans.slots, conditions)

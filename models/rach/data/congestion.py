@@ -23,14 +23,12 @@ def window_sums(values: ArrayLike, before: int, after: int) -> NDArray[Any]:
 
 
 def congested(
-    attempts: NDArray[Any], granted: Any, slot_ms: Any = None, bin_slots: int = 1
+    attempts: NDArray[Any], granted: NDArray[Any], slot_ms: float, bin_slots: int = 1
 ) -> NDArray[np.bool_]:
     """Where fewer than a quarter of attempts get through, averaged over 0.5 s, for 1.25 s or more.
 
     Arrays are [..., values], each value a sum over `bin_slots` slots of `slot_ms` (one number).
     """
-    if slot_ms is None:  # TEMPORARY
-        return estimated(attempts, np.asarray(granted)[:, None], 5)
     tried, through = (_around(each, slot_ms * bin_slots) for each in (attempts, granted))
     return _lasting(through < THROUGH_SHARE * tried, slot_ms, bin_slots)
 

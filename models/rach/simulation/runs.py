@@ -12,8 +12,6 @@ from models.rach.barring import FACTORS
 from models.rach.simulation.scenarios import draw_cells
 from models.rach.simulation.simulator import Cell, Counts, Simulator
 
-UPDATE_SLOTS = 100  # TEMPORARY
-
 
 @dataclass(frozen=True)
 class Run:
@@ -25,9 +23,6 @@ class Run:
     grants: NDArray[np.float64]
     detectable: NDArray[np.float64]
     barring_time_s: NDArray[np.float64]
-
-
-Streams = Run  # TEMPORARY
 
 
 class _AssortedControllers:

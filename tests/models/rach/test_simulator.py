@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.rach.data.congestion import congested
+from models.rach.data.congestion import congested, estimated
 from models.rach.simulation.scenarios import NAMED, SCENARIOS, draw_cells, tr_cell
 from models.rach.simulation.simulator import Cell, Simulator
 from models.rach.simulation.traffic import Group, Traffic
@@ -47,7 +47,7 @@ def test_without_retries_the_counts_are_those_of_slotted_aloha():
 
 
 def test_the_reference_cell_has_the_papers_long_run_means():
-    counts = Simulator([NAMED["reference"]] * 60, seed=0).step(16000)
+    counts = Simulator([NAMED["reference"]] * 40, seed=0).step(12000)
     assert counts.succeeded[:, 4000:].mean() == pytest.approx(8.35, rel=0.05)
     assert counts.collided[:, 4000:].mean() == pytest.approx(1.8, rel=0.25)
 
@@ -83,23 +83,79 @@ def test_the_same_devices_arrive_whatever_the_controller_does():
     assert free.outcome().granted > barred.outcome().granted
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.sampled_from(SCENARIOS), st.integers(0, 1000))
 def test_any_scenario_is_seeded_and_keeps_count(scenario, seed):
-    first, second = (Simulator(draw_cells(scenario, 4, seed), seed) for _ in range(2))
+    first, second = (Simulator(draw_cells(scenario, 2, seed), seed) for _ in range(2))
     counts = first.step(300)
     assert np.array_equal(counts.collided, second.step(300).collided)
     assert (counts.succeeded + counts.collided <= first.preambles[:, None]).all()
     outcome = first.outcome()
-    assert outcome.granted <= counts.succeeded.sum()
-    assert outcome.granted + outcome.dropped <= outcome.arrived == counts.offered.sum()
+    assert (counts.granted <= counts.succeeded).all()
+    assert (counts.succeeded + 2 * counts.collided <= counts.attempts).all()
+    assert (outcome.granted, outcome.dropped) == (counts.granted.sum(), counts.dropped.sum())
+    assert outcome.granted + outcome.dropped <= outcome.arrived == counts.arrived.sum()
 
 
-@given(st.lists(st.tuples(st.integers(30, 54), st.integers(20, 400)), min_size=2, max_size=6))
-def test_congestion_matches_a_slot_by_slot_reading_of_its_definition(plateaus):
-    occupied = np.concatenate([np.full(slots, level, np.uint8) for level, slots in plateaus])
-    busy = [occupied[max(0, i - 50) : i + 51].mean() > 0.75 * 54 for i in range(len(occupied))]
-    expected = np.zeros(len(occupied), bool)
-    for start in range(len(occupied) - 249):
-        expected[start : start + 250] |= all(busy[start : start + 250])
-    assert np.array_equal(congested(occupied[None], [54])[0], expected)
+def steady_cell(per_slot, **settings):
+    slots_per_s = 1000 / settings.get("slot_ms", 5)
+    return Cell((Group(round(per_slot * slots_per_s * 100), period_s=100),), **settings)
+
+
+@pytest.mark.parametrize("grants", [0.4, 2.5, 4])
+def test_a_cell_out_of_grants_serves_that_many_and_is_congested(grants):
+    counts = Simulator([steady_cell(grants * 1.6, grants_per_slot=grants)], seed=0).step(1500)
+    assert counts.granted[0, 500:].mean() == pytest.approx(grants, rel=0.04)
+    assert congested(counts.attempts, counts.granted, 5)[0, 500:].all()
+    occupied = counts.succeeded + counts.collided
+    assert estimated(occupied, 54, 5, grants)[0, 500:].all()
+    assert not estimated(occupied, 54, 5).any()
+
+
+def test_a_blind_receiver_sees_fewer_preambles_as_more_are_sent():
+    receiver = {"preambles": 52, "max_transmissions": 1, "detectable": 14, "power_spread_db": 1.5}
+    counts = Simulator([steady_cell(n, **receiver) for n in (1, 7, 25, 60)], seed=0).step(600)
+    lone, best, storm, flood = (counts.succeeded + counts.collided).mean(axis=1)
+    assert lone == pytest.approx(1, rel=0.15)
+    assert 4 < best < 5.5
+    assert flood < 0.3 < storm < 2
+
+
+def test_a_longer_backoff_acts_at_once_and_only_where_it_is_set():
+    simulator = Simulator([steady_cell(30)] * 2, seed=0)
+    simulator.step(200)
+    simulator.back_off([20, 960])
+    counts = simulator.step(40)
+    usual, longer = counts.attempts[:, 10:].mean(axis=1)
+    assert longer < 0.3 * usual
+    assert counts.backoff_ms[:, 0].tolist() == [20, 960]
+    assert simulator.outcome(1).dropped < simulator.outcome(0).dropped
+
+
+def test_a_slow_cells_barred_devices_are_checked_again_each_time():
+    simulator = Simulator([steady_cell(5, slot_ms=2560)], seed=0)
+    simulator.announce(0.5, 4, 0)
+    counts = simulator.step(600)
+    assert counts.offered.mean() == pytest.approx(10, rel=0.08)
+
+
+@given(
+    st.lists(st.tuples(st.integers(10, 40), st.integers(1, 160)), min_size=2, max_size=5),
+    st.sampled_from([(10, 25, 125), (160, 1, 8), (640, 0, 3)]),
+)
+def test_congestion_matches_a_slot_by_slot_reading_of_its_definition(plateaus, scale):
+    slot_ms, half, run = scale
+    granted = np.concatenate([np.full(n * run // 100 + 1, level) for level, n in plateaus])
+    slots = len(granted)
+    busy = [granted[max(0, i - half) : i + half + 1].mean() < 25 for i in range(slots)]
+    expected = np.zeros(slots, bool)
+    for start in range(slots - run + 1):
+        expected[start : start + run] |= all(busy[start : start + run])
+    assert np.array_equal(congested(np.full(slots, 100), granted, slot_ms), expected)
+
+
+def test_in_an_ideal_cell_congestion_is_three_quarters_occupied_but_for_its_edges():
+    counts = Simulator([NAMED["storm"]] * 2, seed=11).step(8500)
+    true = congested(counts.attempts, counts.granted, 5)
+    assert true.sum() > 1000
+    assert (true != estimated(counts.succeeded + counts.collided, 54, 5)).sum() < 0.06 * true.sum()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from models.devices.gaps import Steps
 from models.devices.history import CAPACITY, JOINS, History
 from models.devices.profiles import outages
-from models.devices.silences import Silences
+from models.devices.silences import LONG_GAPS, Silences
 
 MISSED_FRAMES = 2
 _GRACE = 1.1
@@ -23,7 +23,7 @@ _MOST_EXCUSED_FRAMES = 20
 
 SEVERAL = 3
 _SHORT_PERIODS = 10  # up to this long, a silence needs no pattern to be a habit
-_MEMORY_PERIODS, _MEMORY_LENGTHS = 200, 30  # a silence is forgotten after both
+_MEMORY_PERIODS, _MEMORY_LENGTHS = 200, 30  # a silence is recent within either
 _ALIKE = 1.25  # the ratio of two silences' lengths
 _CLOCKS_S = (86400, 7 * 86400)
 _ON_THE_CLOCK = 0.75  # the share of a habit's silences that begin at one time
@@ -51,15 +51,15 @@ def patience_s(
     """The silence that neither a late next frame, at `late_s`, with the link's losses after it,
     nor the device's habits would explain. The arrays are [devices]."""
     short_s = _SHORT_PERIODS * period_s
-    memory_s = np.maximum(_MEMORY_PERIODS * period_s[:, None], _MEMORY_LENGTHS * past.lengths_s)
-    lengths_s = np.where(past.ages_s < memory_s, past.lengths_s, 0)
-    long = lengths_s > short_s[:, None]
-    habit_s = _GRACE * np.partition(lengths_s * ~long, -SEVERAL, axis=1)[:, -SEVERAL]
-    counts = long.sum(axis=1)
+    short = _is_recent(past, period_s) & (past.lengths_s <= short_s[:, None])
+    habit_s = _GRACE * np.partition(np.where(short, past.lengths_s, 0), -SEVERAL)[:, -SEVERAL]
+    pauses_s = np.where(past.lengths_s > LONG_GAPS * period_s[:, None], past.lengths_s, 0)
+    counts = np.count_nonzero(pauses_s, axis=1)
     if len(rows := np.flatnonzero(counts > 1)):
-        longest = rows[:, None], lengths_s[rows].argsort(axis=1)[:, -counts.max() :]
-        pauses = Silences(past.ages_s[longest], np.where(long, lengths_s, np.nan)[longest])
-        pause_s, clocked = _pause_s(pauses, period_s[rows, None])
+        longest = rows[:, None], pauses_s[rows].argsort(axis=1)[:, -counts.max() :]
+        pause_s, clocked = _pause_s(
+            Silences(past.ages_s[longest], pauses_s[longest]), period_s[rows]
+        )
         habit_s[rows] = np.maximum(habit_s[rows], pause_s)
         # The forecast knows no time of day, so it expects the night at any hour.
         late_s = late_s.copy()
@@ -78,19 +78,27 @@ def _lost_frames(steps: Steps) -> NDArray[np.float64]:
     return np.asarray(np.minimum(run, _MOST_EXCUSED_FRAMES))
 
 
+def _is_recent(past: Silences, period_s: NDArray[np.float64]) -> NDArray[np.bool_]:
+    memory_s = np.maximum(_MEMORY_PERIODS * period_s[:, None], _MEMORY_LENGTHS * past.lengths_s)
+    return np.asarray(past.ages_s < memory_s)
+
+
 def _pause_s(
-    long: Silences, period_s: NDArray[np.float64]
+    pauses: Silences, period_s: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """A long silence is a habit if most were about as long, or several began at the same time
+    """A pause is a habit if most long ones were about as long, or several began at the same time
     of the day or week. Outages do neither. A habit of the clock is excused only at its time.
 
     Gives the longest that may begin now, and whether the device has any that keeps to the clock.
     """
-    ages_s, lengths_s = long
+    ages_s, recent = pauses.ages_s, _is_recent(pauses, period_s)
+    kept = (pauses.lengths_s > 0) & (recent | (ages_s < _CLOCKS_S[-1]))
+    lengths_s = np.where(kept, pauses.lengths_s, np.nan)
     alike = np.abs(np.log(lengths_s[:, :, None] / lengths_s[:, None])) <= np.log(_ALIKE)
-    count = alike.sum(axis=2)
-    most = 2 * count >= (lengths_s > 0).sum(axis=1, keepdims=True)
-    slack_s = _PUNCTUALITY * lengths_s + 2 * period_s
+    long = recent & (lengths_s > _SHORT_PERIODS * period_s[:, None])
+    count, long_count = alike.sum(axis=2), (alike & long[:, None]).sum(axis=2)
+    most = long & (2 * long_count >= long.sum(axis=1, keepdims=True))
+    slack_s = _PUNCTUALITY * lengths_s + 2 * period_s[:, None]
     timed, due = np.zeros(count.shape, bool), np.ones(count.shape, bool)
     early_s = np.zeros_like(lengths_s)
     for clock_s in _CLOCKS_S:
@@ -102,8 +110,8 @@ def _pause_s(
         timed |= clocked
         due &= ~clocked | (np.abs(ahead_s) <= slack_s)
         early_s = np.where(clocked, ahead_s, early_s)
-    pauses_s = _GRACE * lengths_s + np.maximum(early_s, 0) + period_s
-    habit = timed | (most & (count >= SEVERAL))
+    pauses_s = _GRACE * lengths_s + np.maximum(early_s, 0) + period_s[:, None]
+    habit = timed | (most & (long_count >= SEVERAL))
     return np.where(habit & due, pauses_s, 0).max(axis=1), np.asarray(timed.any(axis=1))
 
 

@@ -108,7 +108,8 @@ def period_since_change(steps: Steps) -> tuple[NDArray[np.float64], NDArray[np.b
     like = np.abs(gaps_s - last_s) <= _SAME_PERIOD * last_s
     since = np.logical_and.accumulate((like | ~known)[:, ::-1], axis=1)[:, ::-1]
     run = (like & since).sum(axis=1)
-    changed = (run >= _GAPS_TO_FOLLOW) & (run == like.sum(axis=1)) & ~since[:, 0]
+    before = (known & ~since).sum(axis=1)
+    changed = (run >= _GAPS_TO_FOLLOW) & (run == like.sum(axis=1)) & (before >= MIN_GAPS)
     return np.where(changed, last_s[:, 0], np.nan), since | ~changed[:, None]
 
 

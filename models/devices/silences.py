@@ -59,11 +59,15 @@ class Silences(NamedTuple):
     def of(
         cls, times: NDArray[np.float64], remembered: Sequence[bytes], since: NDArray[np.float64]
     ) -> "Silences":
-        """The gaps between `times` [devices, uplinks] and those remembered, from `since` on."""
-        starts, lengths_s = times[:, :-1], times[:, 1:] - times[:, :-1]
+        """The gaps between `times` [devices, uplinks] from `since` on, and those remembered."""
+        starts = times[:, :-1]
+        lengths_s = np.where(starts >= since[:, None], times[:, 1:] - starts, np.nan)
         if any(remembered):
             padded = b"".join([_PADDING[len(each) :] + each for each in remembered])
             earlier = np.frombuffer(padded, SILENCE).reshape(-1, CAPACITY)
+            # One unbroken run of them is the period that the device used to have.
+            between_s = np.diff(earlier["start"]) - earlier["length_s"][:, :-1]
+            former = (between_s[:, -1:] < 1) & ~(between_s >= 1).any(axis=1, keepdims=True)
             starts = np.hstack([earlier["start"], starts])
-            lengths_s = np.hstack([earlier["length_s"], lengths_s])
-        return cls(times[:, -1:] - starts, np.where(starts >= since[:, None], lengths_s, np.nan))
+            lengths_s = np.hstack([np.where(former, np.nan, earlier["length_s"]), lengths_s])
+        return cls(times[:, -1:] - starts, lengths_s)

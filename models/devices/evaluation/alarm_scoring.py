@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from models.devices import history
 from models.devices.data.log import Log
-from models.devices.gaps import median_of_known
+from models.devices.gaps import median_of_known, steps_of
 from models.devices.history import History, Uplink
 from models.devices.predictor import Predictor
 from models.progress import track
@@ -56,13 +56,15 @@ class Silences(NamedTuple):
     def _judged(
         cls, histories: list[History], length_s: NDArray[np.float64], predictor: Predictor
     ) -> "Silences":
-        times = history.stack([each.uplinks for each in histories])["time"]
-        gaps_s = np.diff(times, axis=1)
+        uplinks = history.stack([each.uplinks for each in histories])
+        steps = steps_of(uplinks)
+        gaps_s = np.where(steps.fresh, steps.seconds, np.nan)[:, 1:]  # retransmissions aside
         medians_s = np.hstack([median_of_known(gaps_s[:, -count:]) for count in _MEDIANS_OF])
+        medians_s = np.where(np.isnan(medians_s), medians_s[:, -1:], medians_s)
         ninth = np.round(0.9 * ((gaps_s == gaps_s).sum(axis=1, keepdims=True) - 1)).astype(int)
         ninth_s = np.take_along_axis(np.sort(gaps_s, axis=1), ninth, axis=1)[:, 0]
         usual_s = np.maximum(_OUTAGE_MEDIANS * medians_s[:, -1], _OUTAGE_NINTH_DECILES * ninth_s)
-        patience_s = predictor.outlooks(histories)["overdue_at"] - times[:, -1]
+        patience_s = predictor.outlooks(histories)["overdue_at"] - uplinks["time"][:, -1]
         return cls(length_s, length_s > np.maximum(usual_s, _OUTAGE_S), patience_s, medians_s)
 
     def scores(self, method: str, patience_s: NDArray[np.float64]) -> dict[str, Any]:

@@ -78,6 +78,19 @@ def test_a_habitual_silence_is_excused_for_as_long_as_it_lasts(times, silence_s)
     assert silence_s < wait_s(times) < 1.2 * silence_s
 
 
+@pytest.mark.parametrize("frames", range(45, 50))
+def test_a_night_at_the_edge_of_the_history_is_still_a_habit(frames):
+    assert wait_s(working(range(4), frames / 4)) > 11 * HOUR
+
+
+@pytest.mark.parametrize("hours", [10, 16])
+def test_a_pause_at_noon_and_slow_nights_are_habits(hours):
+    days = working(range(5), 24)
+    assert HOUR < wait_s([at for at in days[:-48] if not 12 <= at / HOUR % 24 < 13]) < 2 * HOUR
+    slow = [at for at in days if at % DAY < hours * HOUR or at % HOUR == 0]
+    assert wait_s([at for at in slow if at <= 4 * DAY + hours * HOUR]) > HOUR
+
+
 def test_a_night_is_no_excuse_at_noon_nor_a_weekend_on_tuesday():
     assert wait_s(working(range(6), 10, 1800) + working([6], 4, 1800)) < 1.5 * HOUR
     assert wait_s(working([d for d in range(30) if d % 7 < 5], 9)) < 20 * HOUR
@@ -94,9 +107,10 @@ def test_a_late_uplink_takes_back_the_silence_that_it_falls_in():
     assert held.extended(uplinks)[0] == held
 
 
-@pytest.mark.parametrize("new_s", [30, 450, 1200, DAY])
-def test_a_new_period_is_followed_within_three_frames(new_s):
-    row = outlook(np.cumsum([900] * 60 + [new_s] * 3))
+@pytest.mark.parametrize("frames", [3, 30, 60])
+@pytest.mark.parametrize("new_s", [30, 180, 1200, DAY])
+def test_a_new_period_is_followed_from_its_third_frame(new_s, frames):
+    row = outlook(np.cumsum([900] * 60 + [new_s] * frames))
     assert [row["next_s"], row["traits"][GAP]] == pytest.approx([new_s] * 2, rel=0.02)
     assert 2 < (row["overdue_at"] - row["last_at"]) / new_s < 2.5
 

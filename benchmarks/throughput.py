@@ -29,6 +29,7 @@ ROOT = Path(__file__).parents[1]
 RELEASE_COMMIT = "d680333"  # 0.2.0
 SINGLE, COLUMNS = "/cells/{}/slots", "/slots/columns"
 BULK = {"bulk": 250, "connections": 4, "cells": 2000}
+WIDE = {"bulk": 1000, "cells": 8000}
 IN_FULL = {"coverage": 0.9, "barring": {"pass_probability": 1}}
 MANY_CELLS = 100_000
 _PATIENT = {"stale_after_s": 3600}  # or every cell would fall silent while other cases run
@@ -38,6 +39,9 @@ RATIOS = (
     ("updates_per_s", "slotcast, columns", "0.2.0, bulk MessagePack"),
     ("updates_per_s", "slotcast, columns", "mosec, bulk MessagePack"),
     ("updates_per_s", "slotcast, columns", "mosec, columns"),
+    ("updates_per_s", "slotcast, columns of 1,000", "0.2.0, bulk MessagePack"),
+    ("updates_per_s", "slotcast, columns of 1,000", "mosec, bulk MessagePack"),
+    ("updates_per_s", "slotcast, columns of 1,000", "mosec, columns of 1,000"),
     ("updates_per_s", "slotcast, bulk MessagePack", "mosec, bulk MessagePack"),
     ("updates_per_s", "slotcast, bulk JSON", "mosec, bulk JSON"),
     ("updates_per_s", "slotcast, single", "mosec, single"),
@@ -171,6 +175,8 @@ def cases():
     return {
         "slotcast, columns": ("few", bulk(COLUMNS, "columns")),
         "mosec, columns": ("mosec", bulk("/columns", "columns")),
+        "slotcast, columns of 1,000": ("few", bulk(COLUMNS, "columns", "wide", **WIDE)),
+        "mosec, columns of 1,000": ("mosec", bulk("/columns", "columns", **WIDE)),
         "slotcast, bulk MessagePack": ("few", bulk("/slots", "packed", "packed")),
         "mosec, bulk MessagePack": ("mosec", bulk("/packed", "packed")),
         "0.2.0, bulk MessagePack": ("release", bulk("/slots", "packed")),

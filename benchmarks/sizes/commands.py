@@ -3,14 +3,16 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
-from tqdm import tqdm
 
+from benchmarks.devices_intake import fleet, write
 from harness.cells import storm_counts
-from harness.processes import SLOTCAST, clean_environment
+from harness.logs import log_text
+from harness.processes import SLOTCAST, Service, clean_environment
 from models.reports.results import ResultTable
 
 # {N} stands for N, then for ten times N. A case may read what one before it wrote.
@@ -23,6 +25,8 @@ CASES = (
     "rach backtest rows-{100000}.csv --preambles 54",
     "rach backtest cells-{20}.npz --study uncertainty",
     "rach backtest --study control --cells {2} --slots 10000",
+    "rach backtest enb-{60}.log --preambles 52 --slot-ms 10",
+    "feed enb-{60}.log --cell-id enb-{60} --preambles 52 --slot-ms 10 --url URL",
     "rach train --cells 20 --steps {50}",
     "ta simulate --ues {10000} --out ues-{10000}.npz",
     "ta simulate --movement trajectories --ues {300} --steps 30 --out drive-{300}.csv",
@@ -31,6 +35,7 @@ CASES = (
     "ta train --from drive-{300}.csv --steps 50",
     "devices simulate --devices {200} --out fleet-{200}.csv",
     "devices simulate --devices 2 --frames {10000} --out pair-{10000}.csv",
+    "devices import export-{10000}/chirpstack.jsonl --url URL",
     "devices backtest fleet-{200}.csv",
     "devices backtest pair-{10000}.csv",
     "devices train --from fleet-{200}.csv --methods gru --steps 50",
@@ -58,6 +63,15 @@ def write_rows(folder, rows):
     table.write_csv(f"{folder}/rows-{rows}.csv")
 
 
+def write_inputs(folder, scale):
+    write_rows(folder, 100_000 * scale)
+    seconds, uplinks = 60 * scale, 10_000 * scale
+    detections = np.random.default_rng(0).poisson(3, 100 * seconds).tolist()
+    (folder / f"enb-{seconds}.log").write_text(log_text(detections))
+    (exported := folder / f"export-{uplinks}").mkdir()
+    write(exported / "chirpstack.jsonl", fleet(uplinks, 100))
+
+
 def run(command, folder):
     """Seconds and peak megabytes."""
     started = time.perf_counter()
@@ -69,12 +83,13 @@ def run(command, folder):
 
 def tables(only):
     rows = []
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, Service() as service:
         for scale in (1, 10):
-            write_rows(folder, 100_000 * scale)
-        for case in tqdm([case for case in CASES if only in case], leave=False, disable=None):
+            write_inputs(Path(folder), scale)
+        for case in (case for case in CASES if only in case):
+            print(case, file=sys.stderr)
             (small_s, small_mb), (large_s, large_mb) = (
-                run(sized(case, k), folder) for k in (1, 10)
+                run(sized(case, k).replace("URL", service.url), folder) for k in (1, 10)
             )
             times = {"small_s": small_s, "large_s": large_s}
             rows.append({"case": case, **times, "small_mb": small_mb, "large_mb": large_mb})

@@ -5,21 +5,27 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
+import msgspec
 import orjson
 
 from benchmarks import devices_cost
 from benchmarks.cost import post_all
+from benchmarks.devices_intake import fleet, taken
 from benchmarks.throughput import fill
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE
-from harness.cells import update
-from harness.processes import Redis, Service
+from harness.cells import as_columns, update
+from harness.mosquitto import Mosquitto
+from harness.processes import Redis, Service, wait_until
 from loadgen.devices import bodies
 from models.devices.history import CAPACITY
 from models.reports.results import ResultTable
 
 JSON = {"content-type": "application/json"}
+MSGPACK = {"content-type": "application/msgpack"}
 NOW = devices_cost.START_S + CAPACITY * devices_cost.PERIOD_S
 _names = map(str, itertools.count())
 
@@ -60,6 +66,15 @@ def rach_updates(one, other):
 
         return post_ms(replicas, "/slots", body)
 
+    def columns_ms(cells, ticks, **fields):
+        name = next(_names)
+        body = as_columns([update(0, 100, n % 4, cell_id=f"{name}-{n}") for n in range(cells)])
+        sent = (body | fields | {"start_slot": 100 * tick} for tick in range(ticks))
+        return median(
+            milliseconds(one.post, "/slots/columns", content=content, headers=MSGPACK)
+            for content in map(msgspec.msgpack.encode, sent)
+        )
+
     def mixed():
         return {"horizon_slots": rng.randint(1, 400)}
 
@@ -72,6 +87,14 @@ def rach_updates(one, other):
     return {
         "/slots: one update of 6,000 slots": lambda k: bulk([6000 * k]),
         "/slots: 200 updates": lambda k: bulk([100] * 200 * k),
+        "/slots/columns: 200 updates": lambda k: columns_ms(200 * k, 9),
+        "/slots/columns: 200 new cells, each raising an event": lambda k: columns_ms(
+            200 * k, 1, succeeded=bytes(20_000 * k), collided=bytes([54]) * 20_000 * k
+        ),
+        "/slots/columns: 20 warm-ups of 2,000 slots": lambda k: columns_ms(
+            20 * k, 1, succeeded=bytes([9]) * 40_000 * k, collided=bytes(40_000 * k)
+        ),
+        "/events: a page of 100": lambda k: get_ms(one, f"/events?limit={100 * k}"),
         "/slots: 200, mixed lengths and horizons": lambda k: bulk(
             rng.choices(range(1, 200), k=200 * k), mixed
         ),
@@ -92,6 +115,8 @@ def rach_reads(service):
     return {
         "/metrics: 10,000 cells": read("/metrics"),
         "/cells: a page of 1,000 of them": read("/cells?limit=1000&cursor=cell-5"),
+        "/cells: a search of all of them": read("/cells?q=nowhere", repeats=1),
+        "/cells: the flagged ones": read("/cells?flagged=true"),
         "/cells/{id}: one of them": read("/cells/cell-7"),
         "/live/cell: one of them": read("/live/cell?cell_id=cell-7"),
         "/live/ranking: all of them": read("/live/ranking", repeats=1),
@@ -114,6 +139,11 @@ def timing_advance(service):
         ids = {"cell_id": cell_of(1000 * k), "ue_id": "7"}
         return post_ms([service], path, lambda _: {**ids, "rsrp_dbm": -90, **fields})
 
+    def in_bulk(path, k, **fields):
+        ids = [{"cell_id": cell_of(1000 * k), "ue_id": str(n)} for n in range(100 * k)]
+        body = {"requests": [{**each, "rsrp_dbm": -90, **fields} for each in ids]}
+        return post_ms([service], path, lambda _: body)
+
     return {
         "/ta/predict: a history of 100": lambda k: post_ms(
             [service],
@@ -122,6 +152,8 @@ def timing_advance(service):
         ),
         "/ta/predict: in a cell of 1,000 UEs": lambda k: of_a_ue("/ta/predict", k),
         "/ta/observe: in that cell": lambda k: of_a_ue("/ta/observe", k, ta_index=12),
+        "/ta/predict/bulk: 100": lambda k: in_bulk("/ta/predict/bulk", k),
+        "/ta/observe/bulk: 100": lambda k: in_bulk("/ta/observe/bulk", k, ta_index=12),
         "DELETE /cells/{id}: that cell, with its TAs": lambda k: milliseconds(
             service.delete, f"/cells/{cell_of(1000 * k)}"
         ),
@@ -168,6 +200,24 @@ def devices(service):
     }
 
 
+def mqtt(redis_url):
+    def heard_ms(k):
+        topic = "application/1/device/1/event/up"
+        messages = [(topic, orjson.dumps(bodies.chirpstack(*each))) for each in fleet(500 * k, 10)]
+        with (
+            TemporaryDirectory() as folder,
+            Mosquitto(Path(folder)) as broker,
+            Service(SERVER_CORE, redis_url=f"{redis_url}/{k}", **broker.settings) as service,
+        ):
+            wait_until(lambda: service.metric("slotcast_mqtt_connected"))
+            started = time.perf_counter()
+            broker.publish(messages)
+            wait_until(lambda: taken(service) == len(messages), 120)
+            return (time.perf_counter() - started) * 1000
+
+    return {"MQTT: 500 uplinks, published and stored": heard_ms}
+
+
 def repetition(service):
     def select(k):
         body = {"sinr_db": [random.uniform(-15, -5) for _ in range(24 * k)], "ce_mode": "B"}
@@ -189,7 +239,13 @@ def slowest_update_ms(service, disturb):
 
 def stalls(one, other):
     warm_ups = orjson.dumps({"updates": [update(0, 60000, cell_id=f"w{n}") for n in range(25)]})
+    bins = {"start_slot": 0, "preambles": 54, "bin_slots": 60_000, "occupied": [500_000]}
+    backfill = {"updates": [bins | {"cell_id": f"b{n}"} for n in range(2000)]}
     disturbances = {
+        "2,000 backfills of 60,000 slots in one bin": (
+            one,
+            lambda: one.post("/slots", json=backfill),
+        ),
         "25 warm-ups of 60,000 slots in one request": (
             one,
             lambda: one.post("/slots", content=warm_ups, headers=JSON),
@@ -218,10 +274,10 @@ def fixed(service):
 
 def tables(only):
     with Redis("--appendonly", "no", prefix=DRIVER_CORE) as redis:
-        replicas = [Service(SERVER_CORE, redis_url=redis.url) for _ in range(2)]
+        replicas = [Service(SERVER_CORE, redis_url=redis.url, stale_after_s=3600) for _ in range(2)]
         with replicas[0] as one, replicas[1] as other:
             cases = rach_updates(one, other) | rach_reads(one) | timing_advance(one)
-            cases |= devices(one) | repetition(one)
+            cases |= devices(one) | mqtt(redis.url) | repetition(one)
             cases = {name: measure for name, measure in cases.items() if only in name}
             small, large = ([measure(k) for measure in cases.values()] for k in (1, 10))
             rows = [

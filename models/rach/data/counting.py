@@ -108,7 +108,7 @@ class DetectionCounter:
         before, slot = self._placed.get(entry.cell, (-1, -1))
         slot = max(occasion, self._closed, slot + (occasion > before))
         self._placed[entry.cell] = max(occasion, before), slot
-        counts.add(slot, entry.count)
+        counts.add(slot, entry.preambles)
 
     def wait(self, seconds: float) -> None:
         self._live += seconds * 1000 / self._settings.slot_ms
@@ -175,9 +175,9 @@ class TotalCounter:
         # A period that is not a whole number of occasions is shared between two bins.
         first = int(start) - (int(start) - pending.start_slot) % size
         share = min((first + size - start) / self._period_slots, 1) if size > 1 else 1
-        pending.add(first, round(entry.count * share, 3))
+        pending.add(first, round(entry.preambles * share, 3))
         if share < 1:
-            pending.add(first + size, round(entry.count * (1 - share), 3))
+            pending.add(first + size, round(entry.preambles * (1 - share), 3))
         yield from pending.take(end + 1e-6, True, zero_s)
 
     def wait(self, seconds: float) -> None:

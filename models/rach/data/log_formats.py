@@ -104,7 +104,7 @@ class Entry(NamedTuple):
     cell: str  # such as "pci1"; "" if the log names none
     clock_s: float  # Unix seconds, or since midnight if the log has no date
     air_ms: float  # within the 1,024 frames after which the radio's count wraps
-    count: int
+    preambles: int
     restarted: bool = False  # the base station, since the entry before
 
 

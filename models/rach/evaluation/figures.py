@@ -107,14 +107,13 @@ def _worst(score: Score, path: Path) -> None:
             middles_s = (slots + settings.bin_slots / 2) * settings.slot_ms / 1000
             ahead = np.arange(0, MAX_HORIZON_SLOTS + 1, truth.resolution_slots)
             ahead_s = (ahead[1:] + ahead[:-1]) / 2 * settings.slot_ms / 1000
-            style: dict[str, Any] = {"linewidth": 0.5, "alpha": 0.5}
-            if settings.bin_slots > 1:
-                style = {"linewidth": 1.2, "marker": "o", "markersize": 3, "color": "0.3"}
+            binned = settings.bin_slots > 1
             series = zip(
                 SERIES[truth.series], truth.counts(rows, slots)[0], miss.counts, strict=True
             )
             for index, (name, actual, forecast) in enumerate(series):
-                axes.plot(middles_s, actual, **{"color": f"C{index}"} | style)
+                line, width = (f"C{index}.-", 1.2) if binned else (f"C{index}", 0.5)
+                axes.plot(middles_s, actual, line, linewidth=width, alpha=0.7)
                 axes.plot(ahead_s, forecast, f"C{index}", linewidth=3, label=f"forecast {name}")
             axes.set(title=f"{place['cell'][-24:]} at {place['time']}", ylabel="preambles a slot")
         panels[-1].set(xlabel="seconds from the forecast")

@@ -86,4 +86,4 @@ class Timeline:
         wanted = np.maximum(self.slots_so_far(rows, cells)[:, None] + np.arange(-slots, 0), 0)
         bins = self.bin_slots[cells, None]
         sums = self._counts.take(self._first_value[cells, None] + wanted // bins, axis=1)
-        return np.divide(sums, bins, dtype=np.float32).swapaxes(0, 1)
+        return np.asarray(sums / bins, np.float32).swapaxes(0, 1)

@@ -155,7 +155,7 @@ class Truth:
         return np.array([np.count_nonzero(self.scored[rows]) for rows in spans])
 
     def scored_s(self) -> NDArray[np.float64]:
-        return self.forecasts() * np.array([trace.settings.update_s for trace in self.traces])
+        return np.asarray(self.forecasts() * [trace.settings.update_s for trace in self.traces])
 
     @cached_property
     def _means(self) -> NDArray[np.float32]:
@@ -194,6 +194,6 @@ class Truth:
 
 
 def _reported(trace: Trace) -> NDArray[np.float32]:
-    split = trace.collided is not None
-    series = [trace.occupied - trace.collided, trace.collided] if split else [trace.occupied]
-    return np.divide(series, trace.settings.bin_slots, dtype=np.float32)
+    seen, collided = trace.occupied, trace.collided
+    series = np.array([seen] if collided is None else [seen - collided, collided], np.float32)
+    return series / np.float32(trace.settings.bin_slots)

@@ -1,7 +1,7 @@
 """Bursts: finding them in a recording of a cell, and finding a period among them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,16 +41,24 @@ class Period(NamedTuple):
     turns: int
 
 
-def threshold(usual_load: NDArray[np.float32]) -> NDArray[np.float32]:
+def threshold(usual_load: Any) -> Any:
     """The load at which a burst begins: near capacity, and well above what the cell carries."""
     return np.minimum(np.maximum(usual_load, 0.6), 0.9) + 0.25
 
 
-def found_in(samples: NDArray[np.void], level: float) -> list[Burst]:
-    """Each run of samples that rises above `level` and comes down again."""
+def backed_off(backoff_ms: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A backoff as it is recorded: 0 for 20 ms, less or none told, and about 1 for a second."""
+    return np.asarray(np.log(np.fmax(backoff_ms, 20) / 20) / 4)
+
+
+def backoff_s(recorded: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(0.02 * np.exp(4 * recorded))
+
+
+def found_in(times: list[float], loads: list[float], level: float) -> list[Burst]:
+    """Each run of loads that rises above `level` and comes down again."""
     found = []
     start_s, size = None, 0.0
-    times, loads = samples["at_s"].tolist(), samples["values"][:, LOAD].tolist()
     # The sample before a surprise was not recorded, so the crossing is put halfway to it.
     before_s, before = 2 * times[0] - times[min(1, len(times) - 1)], 2 * level - loads[0]
     for at_s, load in zip(times, loads, strict=True):
@@ -58,7 +66,7 @@ def found_in(samples: NDArray[np.void], level: float) -> list[Burst]:
             start_s, size = at_s - (at_s - before_s) * (load - level) / (load - before), 0.0
         if start_s is not None:
             size += load * (at_s - before_s)
-            if load < level - HYSTERESIS:
+            if load < level - HYSTERESIS or at_s == times[-1]:
                 found.append(Burst(start_s, at_s, min(size, 60_000)))
                 start_s = None
         before_s, before = at_s, load

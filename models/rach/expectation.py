@@ -46,11 +46,12 @@ class Expectation:
         self._void_s = np.where(entries["missed"] > 0, self._period_s - self._lead_s, 0)
 
     def watch_s(self, elapsed_s: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For a cell with a turn about to start, how long until that would be overdue; else 0."""
+        """For a cell with a turn about to start, how long until it should be over; else 0."""
         until_s = -self._since_s % self._period_s
         near = until_s < np.maximum(self._lead_s, self._slack_s) + elapsed_s[self._rows]
+        over_s = self._slack_s + self._entries["length_s"]
         watch_s = np.zeros(self._cells)
-        np.maximum.at(watch_s, self._rows, near * (until_s + self._slack_s))
+        np.maximum.at(watch_s, self._rows, near * (until_s + over_s))
         return watch_s
 
     def recurring(self, load: NDArray[np.float32]) -> NDArray[np.void]:
@@ -159,7 +160,7 @@ def _shapes_at(
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
     """Each shape between its points, [*points.shape, CHANNELS], and where it was recorded."""
     below = np.clip(np.floor(points), 0, POINTS - 2)
-    flat = shapes.astype(np.float32).reshape(-1, CHANNELS + 1)
+    flat = shapes.astype(np.float32).reshape(-1, WEIGHT + 1)
     index = below.astype(int) + POINTS * np.arange(len(shapes))[:, None, None]
     low, high = flat.take(index, axis=0), flat.take(index + 1, axis=0)
     part = (points - below).astype(np.float32)

@@ -5,19 +5,21 @@ Nothing in it depends on the network's weights. Times are on the cell's own cloc
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach import bursts
+from models.rach import bursts, hindsight
 from models.rach.barring import planned_demand
-from models.rach.bursts import BACKED_OFF, BURST, CHANNELS, LOAD, PASSED, SAMPLE, Burst
+from models.rach.bursts import BACKED_OFF, BURST, CHANNELS, PASSED, SAMPLE, Burst
 
 MAX_ENTRIES = 4
 POINTS, LEAD_POINTS = 48, 8  # of a shape, and those of them before the start
 PLAN_POINTS = 64
 TAIL_S = 3  # a recording goes on this long after a burst
-WEIGHT = CHANNELS  # a shape's last channel: how many recordings a point is the mean of
+# A shape's last channels: the load in hindsight, and how many recordings a point is the mean of.
+NEW, WEIGHT = CHANNELS, CHANNELS + 1
 
 ENTRY = np.dtype(
     [
@@ -36,7 +38,7 @@ ENTRY = np.dtype(
         ("overload_s", "<f4"),  # 0 if it never does
         ("step_s", "<f4"),
         ("plan_step_s", "<f4"),
-        ("shape", "<f2", (POINTS, CHANNELS + 1)),
+        ("shape", "<f2", (POINTS, WEIGHT + 1)),
         ("plan", "<f2", PLAN_POINTS),  # demand over the usual load, from the shape's first point
     ]
 )
@@ -53,6 +55,12 @@ _LOAD_LAG_S = 0.25  # a load is the mean of the half second before
 _OFFSETS = np.arange(POINTS) - LEAD_POINTS
 
 
+class _Recording(NamedTuple):
+    times_s: NDArray[np.float64]
+    channels: list[NDArray[np.floating]]  # up to NEW
+    usual_load: float
+
+
 class Timetable:
     def __init__(self, stored: bytes, entries: int, remembered: int) -> None:
         self.entries: list[np.void] = [*np.frombuffer(stored, ENTRY, entries).copy()]
@@ -62,13 +70,16 @@ class Timetable:
     def __bytes__(self) -> bytes:
         return b"".join(part.tobytes() for part in (*self.entries, self.history, self.samples))
 
-    def review(self, level: float, usual_load: float) -> None:
-        """Learn from the recording, and clear it. A burst begins at a load of `level`."""
-        for burst in bursts.found_in(self.samples, level):
-            owners = [entry for entry in self.entries if self._claim(entry, burst, usual_load)]
+    def review(self, usual_load: float, conditions: NDArray[np.float64]) -> None:
+        """Learn from the recording, and clear it."""
+        times_s, load = self.samples["at_s"], hindsight.new_devices(self.samples, conditions)
+        recording = _Recording(times_s, [*self.samples["values"].T, load], usual_load)
+        level = float(bursts.threshold(usual_load))
+        for burst in bursts.found_in(times_s.tolist(), load.tolist(), level):
+            owners = [entry for entry in self.entries if self._claim(entry, burst, recording)]
             explained = self._explained()
             if not owners and (period := bursts.period_of(self.history, explained, burst)):
-                self._add(period, burst, usual_load)
+                self._add(period, burst, recording)
             self.history = bursts.remember(self.history, explained, burst)
         for entry in self.entries:
             self._count_misses(entry)
@@ -81,7 +92,7 @@ class Timetable:
         wanted_s = np.linspace(times_s[0], times_s[-1], len(times_s) // 2)
         self.samples = self.samples[np.unique(np.searchsorted(times_s, wanted_s))]
 
-    def _claim(self, entry: np.void, burst: Burst, usual_load: float) -> bool:
+    def _claim(self, entry: np.void, burst: Burst, recording: _Recording) -> bool:
         """If the burst is a turn of this entry, learn from it."""
         period_s, jitter_s = float(entry["period_s"]), float(entry["jitter_s"])
         turns = round((burst.start_s - entry["start_s"]) / period_s)
@@ -110,7 +121,7 @@ class Timetable:
         if on_time:
             entry["size"] += (burst.size - entry["size"]) / min(fitted, 4)
             entry["length_s"] += (burst.end_s - burst.start_s - entry["length_s"]) / min(fitted, 4)
-            _learn_shape(entry, self.samples, burst.start_s, usual_load)
+            _learn_shape(entry, recording, burst.start_s)
         return True
 
     def _came_a_period_ago(self, entry: np.void, burst: Burst, slack_s: float) -> bool:
@@ -125,14 +136,14 @@ class Timetable:
             explained |= _in_step(entry, self.history["start_s"] - entry["start_s"])
         return explained
 
-    def _add(self, found: bursts.Period, burst: Burst, usual_load: float) -> None:
+    def _add(self, found: bursts.Period, burst: Burst, recording: _Recording) -> None:
         entry = np.zeros(1, ENTRY)[0]
         entry["start_s"], entry["period_s"] = found.last_start_s, found.period_s
         entry["jitter_s"], entry["seen"] = found.jitter_s, found.seen
         entry["size"], entry["length_s"] = burst.size, burst.end_s - burst.start_s
         entry["hits"], entry["turns"] = found.seen - 1, found.turns - 1
         _count(entry, came=True)
-        _learn_shape(entry, self.samples, burst.start_s, usual_load)
+        _learn_shape(entry, recording, burst.start_s)
         others = [other for other in self.entries if not _includes(entry, other)]
         others.sort(key=lambda other: -other["probability"] * other["size"])
         self.entries = [*others[: MAX_ENTRIES - 1], entry]
@@ -175,24 +186,22 @@ def _in_step(entry: np.void, spans_s: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.asarray(np.abs(off_s) < ON_TIME_JITTERS * entry["jitter_s"])
 
 
-def _learn_shape(
-    entry: np.void, samples: NDArray[np.void], start_s: float, usual_load: float
-) -> None:
+def _learn_shape(entry: np.void, recording: _Recording, start_s: float) -> None:
     """Average the recording into the entry's shape, and work out what follows from that."""
-    shape = entry["shape"].astype(float)
+    shape, usual_load = entry["shape"].astype(float), recording.usual_load
     needed_s = (entry["length_s"] + TAIL_S) / _OFFSETS[-1]
     if needed_s > entry["step_s"]:
         entry["step_s"], shape[:] = max(0.5, 1.3 * needed_s), 0
-    step_s, times_s = float(entry["step_s"]), samples["at_s"] - start_s
+    step_s, times_s = float(entry["step_s"]), recording.times_s - start_s
     grid_s = _OFFSETS * step_s
-    recorded = np.array([np.interp(grid_s, times_s, row) for row in samples["values"].T]).T
+    recorded = np.array([np.interp(grid_s, times_s, row) for row in recording.channels]).T
     known = (grid_s >= times_s[0]) & (grid_s <= times_s[-1])
     # Counts under other barring or backoff are no guide to these.
-    change = np.abs(recorded - shape[:, :CHANNELS])[known & (shape[:, WEIGHT] > 0)]
+    change = np.abs(recorded - shape[:, :WEIGHT])[known & (shape[:, WEIGHT] > 0)]
     if len(change) and change[:, [PASSED, BACKED_OFF]].mean(axis=0).max() > 0.25:
         shape[:, WEIGHT] = 0
     weights = shape[known, WEIGHT, None] + 1
-    shape[known, :CHANNELS] += (recorded[known] - shape[known, :CHANNELS]) / weights
+    shape[known, :WEIGHT] += (recorded[known] - shape[known, :WEIGHT]) / weights
     shape[known, WEIGHT] = np.minimum(weights[:, 0], _FITTED_TURNS / 2)
     entry["shape"] = shape
 
@@ -203,7 +212,7 @@ def _learn_shape(
     load = np.interp(
         grid_s + _LOAD_LAG_S,
         [grid_s[points[0]] - 2, *grid_s[points], grid_s[points[-1]] + 2],
-        [usual_load, *shape[points, LOAD], usual_load],
+        [usual_load, *shape[points, NEW], usual_load],
     )
     fine_s = np.linspace(grid_s[0], grid_s[-1], 10 * POINTS)
     over_s = fine_s[np.interp(fine_s, grid_s, load) > 1]

@@ -55,7 +55,7 @@ def samples_of(forecast: Forecast, conditions: NDArray[np.float64]) -> NDArray[n
     samples[:, bursts.SUCCEEDED : bursts.COLLIDED + 1] = forecast.shares[:, :2, 0]
     samples[:, bursts.CONGESTED] = forecast.congested_by[:, 0]
     samples[:, bursts.PASSED] = np.fmin(conditions[:, layout.PASS_PROBABILITY], 1)
-    samples[:, bursts.BACKED_OFF] = np.log(np.fmax(conditions[:, layout.BACKOFF_MS], 20) / 20) / 4
+    samples[:, bursts.BACKED_OFF] = bursts.backed_off(conditions[:, layout.BACKOFF_MS])
     return samples
 
 
@@ -106,7 +106,7 @@ def record(
         if busy[index]:
             timetable.thin()
         else:
-            timetable.review(float(levels[index]), float(cells["usual_load"][index]))
+            timetable.review(float(cells["usual_load"][index]), conditions[row])
         tracking["entries"][row] = len(timetable.entries)
         tracking["remembered"][row] = len(timetable.history)
         changed[row] = bytes(timetable)

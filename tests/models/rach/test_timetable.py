@@ -184,9 +184,10 @@ def reviewed(bursts_s_and_peaks):
         samples = np.zeros(20, bursts.SAMPLE)
         samples["at_s"] = start_s + np.arange(20) / 2
         samples["values"][:, bursts.LOAD] = np.interp(range(20), (0, 6, 14), (0.2, peak, 0.2))
+        samples["values"][:, bursts.PASSED] = 1
         stored = bytes(timetable) + samples.tobytes()
         timetable = Timetable(stored, len(timetable.entries), len(timetable.history))
-        timetable.review(0.85, 0.2)
+        timetable.review(0.2, layout.conditions(54))
     return timetable
 
 

@@ -14,7 +14,7 @@ from slotcast.options import flag
 
 # Each is imported only when it runs, or when its own help is asked for.
 _COMMANDS = {
-    "serve": ("serve:serve", "Run one replica of the service."),
+    "serve": ("serve:serve", "Run one replica. Each option is a variable too, as SLOTCAST_PORT."),
     "demo": ("demo:demo", "Watch a throwaway service flag a burst, then absorb the next."),
     "feed": ("feed:feed", "Post a base station's log to a service."),
     "load": ("load:app", "Run traffic against a service, and report its speed and accuracy."),

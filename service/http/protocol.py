@@ -116,7 +116,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def _refuse(self, error: ApiError) -> None:
         response = error_response(error, {"connection": "close"})
         headers = b"".join(b"%b: %b\r\n" % header for header in response.raw_headers)
-        self._end(b"%b%b\r\n%b" % (STATUS_LINE[error.status], headers, response.body))
+        self._end(b"%b%b\r\n%b" % (STATUS_LINE[error.status], headers, bytes(response.body)))
 
     def _end(self, last_words: bytes) -> None:
         if not self.transport.is_closing():

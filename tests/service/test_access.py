@@ -1,4 +1,5 @@
 import json
+import os
 import ssl
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from playwright.sync_api import expect
 
 from harness.cells import post, update
 from harness.processes import Redis, Service, clean_environment, free_port, slotcast
+from slotcast.main import main
 
 ROOT = Path(__file__).parents[2]
 HEALTH = ("/healthz", "/readyz")
@@ -93,6 +95,20 @@ def test_docs_open_with_the_key_and_no_internet_and_can_try_a_call(keyed, page):
         (["--allowed-hosts", "http://a.example"], "no scheme or port"),
         (["--port", "eighty"], "--port (SLOTCAST_PORT)"),
         (["--model-dir", "/no/such/folder"], "--model-dir"),
+    ],
+)
+def test_a_bad_setting_is_refused_in_one_line(monkeypatch, capsys, arguments, message):
+    monkeypatch.setattr(os, "environ", clean_environment())
+    monkeypatch.setattr("service.server.serve", lambda _: None)
+    assert main(["serve", *arguments]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert "hunter2" not in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
         (["--model-dir", "."], "holds no card.json"),
         (["--state-dir", "/dev/null/state"], "--state-dir"),
         (["--redis-url", "redis://:1/hunter2@127.0.0.1"], "percent-encoded"),
@@ -100,7 +116,7 @@ def test_docs_open_with_the_key_and_no_internet_and_can_try_a_call(keyed, page):
         (["--redis-url", "redis://:hunter2/x@127.0.0.1"], "percent-encoded"),
     ],
 )
-def test_a_bad_setting_stops_the_start_with_one_line(tmp_path, arguments, message):
+def test_a_bad_model_or_store_stops_the_start_with_one_line(tmp_path, arguments, message):
     result = slotcast("serve", "--port", 0, "--state-dir", tmp_path, *arguments, cwd=tmp_path)
     assert result.returncode == 2
     assert message in result.stderr

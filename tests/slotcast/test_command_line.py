@@ -1,5 +1,6 @@
 """What every command shares."""
 
+import logging
 import re
 import shlex
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from models.errors import option
+from models.errors import InputError, option
 from models.folders.folder import ModelFolder
 from slotcast.invocation import save_model
 from slotcast.load import subject_first
@@ -31,10 +32,11 @@ def parse(words):
         ("rach backtest a.npz --scenario storm", "--scenario describes a simulation"),
         ("rach backtest --cells 1.5", "whole number"),
         ("rach backtest a.csv --column time", "NAME=HEADER"),
-        ("load --speed nan", "--speed"),
-        ("load --fleet mixed", "--fleet"),
-        ("load --subject ta --bulk", "--bulk"),
-        ("load --subject repetition", "--subject should be one of"),
+        # No URL, so that a call that is wrongly accepted reaches no service.
+        ("load --url= --speed nan", "--speed"),
+        ("load --url= --fleet mixed", "--fleet"),
+        ("load --url= --subject ta --scenario storm", "--scenario"),
+        ("load --url= --subject repetition", "--subject should be one of"),
     ],
 )
 def test_a_wrong_call_gets_one_line_and_status_2(capsys, command, message):
@@ -69,11 +71,14 @@ def test_a_card_has_the_options_that_were_given_and_no_path(tmp_path):
     assert card.command == "slotcast ta train --steps 3 --from FILE --seed 0"
 
 
-def test_an_option_that_the_models_name_is_shown_as_its_flag(tmp_path, capsys):
-    ModelFolder.new("rach", {}, seed=0, settings={}).save(tmp_path)
-    assert main(["rach", "backtest", "--rach-model", "paper", "--model-dir", str(tmp_path)]) == 2
-    assert "--rach-model paper and --model-dir" in capsys.readouterr().err
-    assert "--" not in option("model_dir")
+def test_an_option_that_the_models_name_is_shown_as_its_flag(monkeypatch, capsys):
+    def find(*_):
+        logging.getLogger("models.folders").info("Trying %s.", option("model_dir"))
+        raise InputError(f"check {option('model_dir')}")
+
+    monkeypatch.setattr(ModelFolder, "find", find)
+    assert main(["repetition", "backtest"]) == 2
+    assert capsys.readouterr().err == "Trying --model-dir.\nslotcast: check --model-dir\n"
 
 
 def test_the_models_neither_print_nor_name_flags():

@@ -64,9 +64,9 @@ class Committer(Generic[State]):
         self.streams = 0  # in the store, as far as this replica knows
 
     async def run(self, action: Action, keys: list[str], requests: Any) -> Outcome[Any]:
-        cached, since = self._cache.entries.get, self.records.stamp()
-        entries = [cached(key) or Entry(since) for key in keys]
-        outcome = await self._settle(action, keys, entries, requests, _ATTEMPTS)
+        cached, now = self._cache.entries.get, self.records.stamp()
+        entries = [cached(key) or Entry(now) for key in keys]
+        outcome = await self._settle(action, keys, entries, requests, now, _ATTEMPTS)
         self._cache.trim()
         return outcome
 
@@ -76,13 +76,17 @@ class Committer(Generic[State]):
         keys: list[str],
         entries: list[Entry[State]],
         requests: Any,
+        now: float,
         attempts: int,
     ) -> Outcome[Any]:
-        now, past = clock.now(), clock.surely_past()
-        for row in [row for row, entry in enumerate(entries) if entry.expires_at <= past]:
-            entries[row].state = None
-            self._cache.drop(keys[row])
-        applied = action.compute([entry.state for entry in entries], requests, now)
+        past = clock.surely_past()
+        states = [entry.state if entry.expires_at > past else None for entry in entries]
+        if not all(states):
+            for row, state in enumerate(states):
+                if state is None:
+                    entries[row].state = None
+                    self._cache.drop(keys[row])
+        applied = action.compute(states, requests, now)
         draft = self._draft(action, keys, entries, applied, now)
         writes = self._writes(action, keys, draft)
         if self._kind.deadline_rule:
@@ -107,10 +111,11 @@ class Committer(Generic[State]):
             outcome.errors |= dict.fromkeys(again, overloaded())
         if not (again and attempts):
             return outcome
+        now, attempts = self.records.stamp(), attempts - 1
         if len(again) == len(keys):
-            return await self._settle(action, keys, entries, requests, attempts - 1)
-        parts = (take(column, again) for column in (keys, entries, requests))
-        retried = await self._settle(action, *parts, attempts - 1)  # type: ignore[call-arg]
+            return await self._settle(action, keys, entries, requests, now, attempts)
+        some_keys, entries, requests = (take(it, again) for it in (keys, entries, requests))
+        retried = await self._settle(action, some_keys, entries, requests, now, attempts)
         rows = list(range(len(keys)))
         for retry, row in enumerate(again, len(keys)):
             rows[row] = retry
@@ -143,7 +148,7 @@ class Committer(Generic[State]):
         for own in events.values():
             own[:] = [it if it.time else Event(it.type, it.data, now) for it in own]
         expires_at = now + self._kind.expiry_s if action.renews else 0
-        token = self.records.new_token()
+        token = self.records.token(now)
         return _Draft(entries, states, written, token, expires_at, events, refusals)
 
     def _past_the_limit(self, entries: list[Entry[State]], rows: list[int]) -> dict[int, ApiError]:

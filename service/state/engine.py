@@ -71,6 +71,12 @@ class Engine(Generic[State, Requests, Answers]):
         """Apply a row of `requests` to each key. A cost of 1, the default, is an ordinary row's."""
         return self._rounds.submit(self._update_round, keys, requests, costs)
 
+    def update_gathered(
+        self, keys: list[str], requests: Requests, costs: Sequence[int] | None = None
+    ) -> Awaitable[Outcome[Answers]]:
+        """As `update`, from a `Batcher`, which has already waited for company."""
+        return self._rounds.run_or_submit(self._update_round, keys, requests, costs)
+
     async def _update_round(self, keys: list[str], requests: Requests) -> Outcome[Answers]:
         outcome = await self._committer.run(self._update, keys, requests)
         self._metrics.round_size.observe(len(keys))

@@ -31,8 +31,8 @@ class Records(Generic[State]):
         self._last_stamp = max(clock.now(), self._last_stamp + 1e-6)
         return self._last_stamp
 
-    def new_token(self) -> bytes:
-        return _TOKEN.pack(self.writer, self.stamp())
+    def token(self, stamp: float) -> bytes:
+        return _TOKEN.pack(self.writer, stamp)
 
     def open(self, key: str, record: bytes) -> tuple[State | None, float]:
         """A state and its expiry, which is 0 unless the record is whole and has not expired."""

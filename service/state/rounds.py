@@ -41,6 +41,11 @@ class _Job(Struct):
         return self.cost_before[-1] - self.cost_before[self.next_row]
 
 
+def _has_room(queued_cost: int, cost: int) -> bool:
+    """Costly jobs may fill only half the queue, so that they never shut out ordinary ones."""
+    return queued_cost + min(cost, TURN_COST) <= (QUEUE_COST if cost < _COSTLY else QUEUE_COST // 2)
+
+
 def _repeats_last(keys: list[str]) -> list[int]:
     """Rows in an order that has every key's first, then every key's second, and so on."""
     counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
@@ -68,10 +73,8 @@ class Rounds:
         self, run: Run, keys: list[str], requests: Any = None, costs: Sequence[int] | None = None
     ) -> asyncio.Future[Outcome[Any]]:
         """Jobs with the same `run` may share a round. Raises `overloaded` before any has begun."""
-        workers, count = len(self._workers), len(keys)
-        if not workers:  # asking for the loop is a system call
-            self._loop = asyncio.get_running_loop()
-        done: asyncio.Future[Outcome[Any]] = self._loop.create_future()
+        workers, count, loop = len(self._workers), len(keys), asyncio.get_running_loop()
+        done: asyncio.Future[Outcome[Any]] = loop.create_future()
         if not count:
             done.set_result(Outcome([], {}, []))
             return done
@@ -86,17 +89,31 @@ class Rounds:
         self._queue.append(_Job(run, keys, requests, before, places, done))
         self._waiting_cost += cost
         if not workers or (workers == 1 and self._overlaps()):
-            self._workers.add(self._loop.create_task(self._work()))
+            self._workers.add(loop.create_task(self._work()))
         return done
 
+    async def run_or_submit(
+        self, run: Run, keys: list[str], requests: Any, costs: Sequence[int] | None
+    ) -> Outcome[Any]:
+        """A lone row that finds nothing under way is spared the queue, and a task of its own."""
+        if self._workers or len(keys) != 1:
+            return await self.submit(run, keys, requests, costs)
+        self._workers.add(None)
+        self._busy_keys.add(keys[0])
+        try:
+            return await run(keys, requests)
+        finally:
+            self._busy_keys.remove(keys[0])
+            self._workers.remove(None)
+            if self._queue and not self._workers:
+                self._workers.add(asyncio.create_task(self._work()))
+
     def _admit(self, cost: int) -> None:
-        admitted_cost = self._admitted_cost + min(cost, TURN_COST)
-        long_jobs = self._long_jobs + (cost > _LONG_JOB_COST)
-        # Costly jobs may fill only half the queue, so that they never shut out ordinary ones.
-        room = QUEUE_COST if cost < _COSTLY else QUEUE_COST // 2
-        if admitted_cost > room or long_jobs > _LONG_JOBS:
+        long = cost > _LONG_JOB_COST
+        if not _has_room(self._admitted_cost, cost) or self._long_jobs + long > _LONG_JOBS:
             raise overloaded()
-        self._admitted_cost, self._long_jobs = admitted_cost, long_jobs
+        self._admitted_cost += min(cost, TURN_COST)
+        self._long_jobs += long
 
     def _release(self, job: _Job) -> bool:
         """Give up the job's place. False if nobody waits for it any more."""
@@ -183,22 +200,45 @@ def _last_taken(job: _Job, count: int) -> Any:
 
 
 class Batcher(Generic[Operation, Result]):
-    """Rounds for operations that have no key, so that any may share one."""
+    """Gathers single operations, which have no key, into calls of `run`: one call at a time."""
 
     def __init__(
-        self, run: Callable[[list[Operation]], Awaitable[list[Result | ApiError]]]
+        self, run: Callable[[list[Operation]], Awaitable[Sequence[Result | ApiError]]]
     ) -> None:
-        async def run_round(_: list[str], operations: list[Operation]) -> Outcome[Any]:
-            return Outcome(await run(operations), {}, [])
+        self._run = run
+        self._queue: deque[tuple[Operation, int, asyncio.Future[Result]]] = deque()
+        self._waiting_cost = 0
+        self._worker: asyncio.Task[None] | None = None
 
-        self._run_round = run_round
-        self._rounds = Rounds(TURN_COST)
-        self._tickets = map(str, itertools.count())
-
-    async def join(self, operation: Operation, cost: int) -> Result:
+    def join(self, operation: Operation, cost: int) -> Awaitable[Result]:
         """Its result; a refusal is raised."""
-        job = self._rounds.submit(self._run_round, [next(self._tickets)], [operation], [cost])
-        result: Result | ApiError = (await job).answers[0]
-        if isinstance(result, ApiError):
-            raise result
-        return result
+        if not _has_room(self._waiting_cost, cost):
+            raise overloaded()
+        self._worker = self._worker or asyncio.create_task(self._work())
+        done: asyncio.Future[Result] = self._worker.get_loop().create_future()
+        self._queue.append((operation, cost, done))
+        self._waiting_cost += min(cost, TURN_COST)
+        return done
+
+    async def _work(self) -> None:
+        while self._queue:
+            operations, waiting, room = [], [], TURN_COST
+            while self._queue and (not operations or self._queue[0][1] <= room):
+                operation, cost, done = self._queue.popleft()
+                operations.append(operation)
+                waiting.append(done)
+                room -= cost
+            self._waiting_cost -= TURN_COST - max(room, 0)
+            results: Sequence[Result | Exception]
+            try:
+                results = await self._run(operations)
+            except Exception as error:  # a bug must not leave requests hanging
+                results = [error] * len(waiting)
+            for done, result in zip(waiting, results, strict=True):
+                if not done.cancelled():
+                    done.set_exception(result) if isinstance(
+                        result, Exception
+                    ) else done.set_result(result)
+            if self._queue:
+                await asyncio.sleep(0)  # send the answers, and let new requests in
+        self._worker = None

@@ -73,7 +73,7 @@ def test_an_old_store_opens_whole(start, store, request):
     device = service.get("/devices/sensor").json()
     assert (round(device["mean_gap_s"]), device["sf"], device["overdue"]) == (600, 9, True)
     # The release stored no deadline for it.
-    wait_until(lambda: service.get("/events?type=device.overdue&subject=sensor").json()["events"])
+    wait_until(lambda: service.metric("slotcast_marked_streams", mark="overdue") == 1)
 
 
 def test_new_weights_warm_a_cell_again_and_a_newer_format_is_left_alone(start, redis, request):

@@ -7,7 +7,7 @@ import pytest
 
 from service.errors import ApiError
 from service.state.batches import Outcome
-from service.state.rounds import QUEUE_COST, TURN_COST, Rounds
+from service.state.rounds import QUEUE_COST, TURN_COST, Batcher, Rounds
 
 
 def echo(requests):
@@ -89,6 +89,9 @@ def test_overlapping_rounds_share_no_key_and_keep_a_jobs_order(run, seed):
             keys = [str(rng.randrange(400)) for _ in range(rng.choice([1, 30, 400]))]
             requests = [((name, job), index) for index in range(len(keys))]
             costs = rng.choices([1, 1, 9], k=len(keys))
+            if name == "a":
+                assert (await rounds.run_or_submit(work, keys, requests, costs)).answers == requests
+                continue
             outcome = rounds.submit(other_work if name == "d" else work, keys, requests, costs)
             if rng.random() < 0.1:
                 outcome.cancel()
@@ -105,3 +108,41 @@ def test_overlapping_rounds_share_no_key_and_keep_a_jobs_order(run, seed):
     run(scenario())
     assert most_at_once == 2
     assert all(indexes == sorted(set(indexes)) for indexes in done.values())
+
+
+def test_a_job_that_waits_for_a_lone_row_runs_after_it(run):
+    seen = []
+
+    async def work(keys, requests):
+        await asyncio.sleep(0.001)
+        seen.extend(requests)
+        return echo(requests)
+
+    async def scenario():
+        rounds = Rounds(TURN_COST)
+        await asyncio.gather(*(rounds.run_or_submit(work, ["a"], [n], None) for n in range(3)))
+
+    run(scenario())
+    assert seen == [0, 1, 2]
+
+
+def test_a_batcher_gathers_fails_alone_and_sheds(run):
+    sizes = []
+
+    async def work(numbers):
+        sizes.append(len(numbers))
+        return [1 / n if n != 3 else ApiError("not_found", "three") for n in numbers]
+
+    async def scenario():
+        batcher = Batcher(work)
+        with pytest.raises(ZeroDivisionError):
+            await batcher.join(0, 10 * TURN_COST)
+        crowd = [batcher.join(n + 1, 1) for n in range(QUEUE_COST)]
+        with pytest.raises(ApiError, match="at capacity"):
+            batcher.join(1, 1)
+        crowd[0].cancel()
+        _, half, refusal, *_ = await asyncio.gather(*crowd, return_exceptions=True)
+        assert (half, refusal.code, await batcher.join(4, 1)) == (0.5, "not_found", 0.25)
+
+    run(scenario())
+    assert sizes == [1, *[TURN_COST] * (QUEUE_COST // TURN_COST), 1]

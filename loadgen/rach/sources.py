@@ -47,13 +47,14 @@ class Source(Protocol):
 class Replay:
     """Cells share the traces if there are too few, and start again when these run out."""
 
+    series: tuple[str, ...]
     reacts = False
 
     def __init__(self, traces: Sequence[Trace], cells: int) -> None:
         if len({(trace.split_known, trace.settings.bin_slots) for trace in traces}) > 1:
             raise InputError("these cells differ in their bins or series; replay them in turn")
         which = np.arange(cells) % len(traces)
-        self.settings = [traces[index].settings for index in which]
+        self.settings = [traces[index].settings for index in which.tolist()]
         self.series = ("succeeded", "collided") if traces[0].split_known else ("occupied",)
         # Cells of different time scales send as many slots at a time as the median one.
         self.update_slots = median_high(cell.update_slots for cell in self.settings)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from models.rach.forecast import Forecast
 from models.rach.layout import CONDITIONS
 from service.errors import ApiError
-from service.state.batches import Rows
+from service.state.batches import Rows, take
 
 # The columns of `Updates.options`, named as in the schema: the predictor's conditions in its own
 # order, the limits of the advice, and the answer's shape. NaN means "not told".
@@ -33,26 +33,27 @@ OPTIONS = (
     "coverage",
 )
 DELAY_S, MAX_BACKOFF_MS, HORIZON_SLOTS, RESOLUTION_SLOTS, COVERAGE = range(CONDITIONS, len(OPTIONS))
+_FEW_ROWS = 64
 
 
 class Table(Struct):
     """Columns of one length, which can be cut and joined: lists, arrays or a `Forecast`."""
 
     def take(self, rows: Rows) -> Self:
-        """A copy, so that a few rows do not keep the others in memory."""
-        rows = list(range(len(astuple(self)[-1]))[rows]) if isinstance(rows, slice) else rows
-        index = np.array(rows, np.intp)
-        return type(self)(*[_take(column, rows, index) for column in astuple(self)])
+        """A few rows are copied, so that they do not keep all the others in memory."""
+        if isinstance(rows, slice) and rows.stop - rows.start < _FEW_ROWS:
+            rows = list(range(len(astuple(self)[-1]))[rows])
+        return type(self)(*[_take(column, rows) for column in astuple(self)])
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(_join, zip(*map(astuple, parts), strict=True)))
 
 
-def _take(column: Any, rows: list[int], index: NDArray[np.intp]) -> Any:
-    if isinstance(column, list):
-        return [column[row] for row in rows]
-    return column.of(index) if isinstance(column, Forecast) else column[index]
+def _take(column: Any, rows: Rows) -> Any:
+    if isinstance(column, Forecast):
+        return column.of(rows)
+    return take(column, rows) if isinstance(column, list) else column[rows]
 
 
 def _join(parts: Sequence[Any]) -> Any:

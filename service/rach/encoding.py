@@ -46,8 +46,8 @@ def as_columns(reply: Reply, options: NDArray[np.float64], model: str) -> Column
     columns = _columns(reply.answers, reply.durable, model, None)
     if failed:
         columns = _with_holes(columns, failed)
-    shape = *options[0, HORIZON_SLOTS:].tolist(), options[:, SPLIT_KNOWN].all()
-    names, thousandths = _thousandths(reply.answers.forecast, *shape)
+    shape = options[options[:, SPLIT_KNOWN].argmin(), _SHAPE]
+    names, thousandths = _thousandths(reply.answers.forecast, shape)
     for index, name in enumerate(names):
         counts = thousandths[:, index] / np.float32(1000)
         if failed:
@@ -140,9 +140,10 @@ def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any)
 
 
 def _thousandths(
-    forecast: Forecast, horizon: float, resolution: float, coverage: float, split_known: bool
+    forecast: Forecast, asked: NDArray[np.float64]
 ) -> tuple[list[str], NDArray[np.float32]]:
-    """An answer's series: their names, and [cells, series, values]."""
+    """The series that the options at _SHAPE ask for: their names, and [cells, series, values]."""
+    horizon, resolution, coverage, split_known = asked.tolist()
     names = [*SERIES[: 2 if split_known else 3]]
     shape = int(horizon), int(resolution), len(names)
     means = forecast.thousandths(*shape)
@@ -157,16 +158,18 @@ def _series_by_row(answers: Answers, forms: Sequence[Form]) -> Columns:
     """Answers of one shape are worked out together, however their horizons differ."""
     shapes, count = answers.options.take(_SHAPE, axis=1), len(forms)
     if shapes.tobytes() == shapes[0].tobytes() * count and forms.count(forms[0]) == count:
-        return _encoded(*_thousandths(answers.forecast, *shapes[0].tolist()), forms[0])
+        return _encoded(*_thousandths(answers.forecast, shapes[0]), forms[0])
 
-    groups, columns = defaultdict(list), defaultdict(lambda: [UNSET] * count)
-    for row, (horizon, *rest) in enumerate(np.nan_to_num(shapes).tolist()):
+    groups, columns = defaultdict(list), defaultdict[str, list[Any]](lambda: [UNSET] * count)
+    for row, (horizon, resolution, *rest) in enumerate(np.nan_to_num(shapes).tolist()):
         # A shorter horizon only cuts values off the end, unless its last value covers fewer slots.
-        groups[forms[row], horizon % rest[0] and horizon, *rest].append(row)
-    for (form, _, resolution, *rest), rows in groups.items():
-        horizons = shapes[rows, 0]
-        series = _thousandths(answers.forecast.of(rows), horizons.max(), resolution, *rest)
-        lengths = np.ceil(horizons / resolution).astype(np.intp).repeat(len(series[0]))
+        groups[forms[row], horizon % resolution and horizon, resolution, *rest].append(row)
+    for rows in groups.values():
+        series, form = (
+            _thousandths(answers.forecast.of(rows), shapes[rows].max(axis=0)),
+            forms[rows[0]],
+        )
+        lengths = np.ceil(np.divide(*shapes[rows, :2].T)).astype(np.intp).repeat(len(series[0]))
         for name, column in _encoded(*series, form, lengths).items():
             for row, encoded in zip(rows, column, strict=True):
                 columns[name][row] = encoded
@@ -181,6 +184,7 @@ def _encoded(
 ) -> Columns:
     """Each cell's series in that form, each cut to its length if there are `lengths`."""
     width, values = VALUE_BYTES[form], thousandths.reshape(-1, thousandths.shape[2])
+    items: Any
     if form == "json":
         items = _THOUSANDTHS_AS_JSON.take(values.astype(np.intp), mode="clip").view(np.uint8)
         items[:, 0] = ord("[")

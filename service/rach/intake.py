@@ -73,8 +73,9 @@ def _refusal(kind: str, path: tuple[str, ...]) -> ApiError:
 _UPDATE, _CELL_UPDATE = _Schema(Update), _Schema(CellUpdate)
 _ALWAYS_FITS = layout.most_update_slots(layout.MAX_SLOT_MS)
 _DEFAULTS = np.array([getattr(_UPDATE.fields.get(name), "default", None) for name in _COLUMNS])
-_NOT_TOLD = np.where(_DEFAULTS == _MISSING, 0, _DEFAULTS).astype(float)[None]
-_NOT_TOLD[:, : layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
+_BLANK = np.where(_DEFAULTS == _MISSING, 0, _DEFAULTS).astype(float)[None]
+_BLANK[:, : layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
+NOT_TOLD = _BLANK[:, : len(OPTIONS)]  # the options of an update that says as little as it may
 
 
 def from_rows(items: list[Any], cell_ids: list[str] | None = None) -> Received:
@@ -105,7 +106,7 @@ class _Intake:
     """Fills a table with the values that pass, and keeps each row's first error."""
 
     def __init__(self, count: int) -> None:
-        self._table = _NOT_TOLD.repeat(count, axis=0)
+        self._table = _BLANK.repeat(count, axis=0)
         self._errors: dict[int, ApiError] = {}
 
     def read_objects(
@@ -161,7 +162,7 @@ class _Intake:
                 if not each:
                     raise refusal from None
                 self._errors.setdefault(rows[at], refusal)
-                values[at] = _NOT_TOLD[0, field.column or 0]
+                values[at] = _BLANK[0, field.column or 0]
         if field.column is not None:
             self._table[slice(None) if type(rows) is range else rows, field.column] = values
 
@@ -170,7 +171,7 @@ class _Intake:
         table, count = self._table, len(cell_ids)
         bin_slots, slot_ms = table[:, BIN_SLOTS], table[:, SLOT_MS]
         binned = bin_slots > 1
-        series = *_, occupied = [*map(sent.get, _SERIES)]
+        series = succeeded, collided, occupied = [*map(sent.get, _SERIES)]
         if list in map(type, series):
             columns = (
                 column if type(column) is list else _cut(column, name, count)
@@ -181,7 +182,8 @@ class _Intake:
             name = "succeeded" if occupied is None else "occupied"
             width = counts.BIN_BYTES if binned[0] else 1
             first, second = (
-                _cut(each, name, count, width) for each in counts.pack(*series, binned[0])
+                _cut(each, name, count, width)
+                for each in counts.pack(succeeded, collided, occupied, binned[0])
             )
         if occupied is not None:
             table[:, SPLIT_KNOWN] = type(occupied) is list and [each is None for each in occupied]
@@ -195,12 +197,12 @@ class _Intake:
                 self._errors.setdefault(row, counts.too_long(int(most[row])))
                 slots[row] = 0
         steps = np.maximum(np.minimum(slots * slot_ms / layout.STEP_MS, slots), 1)
-        whole = np.array([table[:, -2], slots, steps], np.int64)
-        updates = Updates(table[:, :-2], *whole, table[:, -1] > 0, first, second)
+        start_slot, slots, steps = np.array([table[:, -2], slots, steps], np.int64)
+        updates = Updates(table[:, :-2], start_slot, slots, steps, table[:, -1] > 0, first, second)
         return Received(cell_ids, updates, self._errors)
 
     def _pack_each(self, *columns: list[Any]) -> tuple[list[bytes], list[bytes]]:
-        firsts, seconds = [], []
+        firsts, seconds = list[bytes](), list[bytes]()
         for succeeded, collided, occupied, binned in zip(*columns, strict=True):
             try:
                 first, second = counts.pack(succeeded, collided, occupied, binned)

@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach import layout, step, tracking
+from models.rach import layout, step
 from models.rach.forecast import FLAG_PROBABILITY
 from models.rach.layout import BIN_SLOTS, CONDITIONS, PREAMBLES, SLOT_MS, SPLIT_KNOWN
 from models.rach.predictor import FreshSlots, Predictor
-from service.rach import counts, events, lead_up, ordering, record
+from service.rach import counts, events, lead_up, merging, ordering, record
 from service.rach.columns import DELAY_S, HORIZON_SLOTS, MAX_BACKOFF_MS, Answers, Updates
 from service.rach.events import reconcile
 from service.rach.migrations import open_record
@@ -70,16 +70,14 @@ class CellKind(Kind[bytes, Updates, Answers]):
             scores &= (plan.missed_s == 0) & (plan.fresh_slots == slots)
             cells["reset_mark"][requests.reset] = now * 1000 % 65535 + 1
             cells["next_slot"][requests.reset] = cells["lead_up"][requests.reset] = 0
-        lead_up.extend(cells, fresh, share, next_slot, scale.lead_up_slots)
+        share = lead_up.extend(cells, fresh, share, next_slot, scale.lead_up_slots)
 
         levers = options[:, DELAY_S : MAX_BACKOFF_MS + 1].T
-        kept, outlook = step.advance(
-            self._predictor,
-            kept,
-            fresh,
-            *(() if plan.missed_s is None else (plan.gap_slots, requests.reset)),
-            levers=step.Levers(*levers) if np.count_nonzero(levers >= 0) else None,
+        asked = step.Levers(*levers) if np.count_nonzero(levers >= 0) else None
+        gap_slots, reset = (
+            (None, None) if plan.missed_s is None else (plan.gap_slots, requests.reset)
         )
+        kept, outlook = step.advance(self._predictor, kept, fresh, gap_slots, reset, asked)
         forecast = outlook.forecast
         horizons = np.array([options[:, HORIZON_SLOTS], scale.risk_slots])
         probability, risk = forecast.probability(horizons)
@@ -91,7 +89,7 @@ class CellKind(Kind[bytes, Updates, Answers]):
         if np.count_nonzero(flagged) or np.count_nonzero(cells["episode_s"]):
             raised += events.follow_congestion(cells, scale.step_s, *plan.seconds(scale))
         if any(timetables) or any(kept.timetables):
-            raised += events.follow_bursts(cells, outlook.recurring, sum(plan.seconds(scale)))
+            raised += events.follow_bursts(cells, outlook.recurring, np.add(*plan.seconds(scale)))
 
         status = _STATUSES.take(kept.tracking["seen_slots"] >= scale.warm_slots).tolist()
         answers = _answers(outlook, options, probability, cells, status, scores, misses)
@@ -159,29 +157,11 @@ class CellKind(Kind[bytes, Updates, Answers]):
         return Applied(states, None, {}, raised, due_at.tolist(), marks.tolist())
 
     def merge(self, stored: bytes, ours: bytes) -> bytes:
-        """Two courses of one cell cannot be added up, so this takes the one to go on from."""
-        records = [stored, ours]
-        cells, timetables = self._format.unpack(records)
-        last, ahead = cells["updated_at"].argmax(), cells["next_slot"].argmax()
-        if cells["reset_mark"][last] not in (0, cells["reset_mark"][1 - last]):
-            return records[last]
-        behind, gap_slots = 1 - ahead, np.ptp(cells["next_slot"])
+        cells, timetables = self._format.unpack([stored, ours])
         scale = self.scale(cells["options"])
-        gap_s, warm = (
-            gap_slots * scale.slot_s[[ahead]],
-            cells["tracking"]["seen_slots"] >= scale.warm_slots,
-        )
-        bridged = gap_slots <= self._predictor.bridged_gap_slots(cells["options"][ahead, SLOT_MS])
-        if gap_s > self.expiry_s or (bridged and warm[behind] > warm[ahead]):
-            return records[behind]
-        # One that began during the outage knows nothing of the cell's bursts.
-        known = cells["tracking"][[behind]]
-        timetable = tracking.skip(known, [timetables[behind]], gap_s).get(0, timetables[behind])
-        if not timetable or known["clock_s"] < cells["tracking"]["clock_s"][ahead] + 1:
-            return records[ahead]
-        known["seen_slots"] = cells["tracking"]["seen_slots"][ahead]
-        cells["tracking"][[ahead]] = known
-        return cells[ahead].tobytes() + timetable
+        row, continues = merging.choose(cells, scale, self._predictor, self.expiry_s)
+        heir = merging.inherit(cells, timetables, scale, row) if continues else None
+        return heir or (stored, ours)[row]
 
     def events_after_merge(self, stored: bytes, merged: bytes, events: list[Event]) -> list[Event]:
         return [] if merged is stored else reconcile(record.heads([stored, merged]), events)

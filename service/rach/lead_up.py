@@ -19,21 +19,25 @@ def extend(
     share: NDArray[np.float64],
     end: NDArray[np.int64],
     step: NDArray[np.int64],
-) -> None:
+) -> NDArray[np.float64]:
     """Write the steps that end by slot `end`, in an update whose occupied share is `share`.
 
-    `cells` are as the update before it left them.
+    `cells` are as the update before it left them. Returns the share as it now is: for a long
+    update, that of its last whole step.
     """
     start, ended = cells["next_slot"], end // step
     new = ended - start // step
     if not (count := np.count_nonzero(new)):
-        return
+        return share
     # Usually one step has ended, made of this update and the one before it.
     [rows] = ((new == 1) & (start > 0)).nonzero()
     level = share + (cells["shares"][:, 1] - share) * np.maximum(1 - fresh.slots / step, 0)
     cells["lead_up"][rows, (ended[rows] - 1) % STEPS] = level[rows] * _FULL + 1.5
     if len(rows) < count:
         _extend_by_many(cells, fresh, np.setdiff1d(new.nonzero(), rows), step, end)
+        last = cells["lead_up"][range(len(cells)), (ended - 1) % STEPS]
+        return np.where(fresh.slots >= 2 * step, (last - 1.0) / _FULL, share)
+    return share
 
 
 def _extend_by_many(

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from models.rach.forecast import FLAG_PROBABILITY
 from service.metrics import AtScrape, labelled
 from service.rach.columns import Reply
+from service.rach.survey import Summary
 
 RISKIEST_CELLS = 1000
 
@@ -24,17 +24,16 @@ class CellMetrics:
         self._riskiest: list[tuple[str, float]] = []
         AtScrape(self._collect, registry)
 
-    def set_cells(
-        self, statuses: list[str], silent: int, live_ids: list[str], risks: NDArray[np.float32]
-    ) -> None:
-        """Of the cells that this replica wrote last, but for `silent`, which the store counts:
+    def set_cells(self, here: Summary, silent: int) -> None:
+        """`here` are the cells that this replica wrote last, and `silent` is the store's count:
         no replica holds a cell that fell silent before a restart."""
-        found = Counter(statuses)
-        self._statuses = {"warming": found["warming"], "ready": found["ready"]}
-        self._statuses["stale"] = max(found["stale"], silent)
-        self._flagged = int(np.count_nonzero(risks >= FLAG_PROBABILITY))
-        riskiest = np.argsort(-risks)[:RISKIEST_CELLS].tolist()
-        self._riskiest = [(live_ids[row], risks[row]) for row in riskiest]
+        found = Counter(here.status)
+        stale = max(found["stale"], silent)
+        self._statuses = {"warming": found["warming"], "ready": found["ready"], "stale": stale}
+        self._flagged = int(here.flagged.sum())
+        live = np.delete(np.arange(len(here.risk)), here.matching(status="stale"))
+        riskiest = live[np.argsort(-here.risk[live])[:RISKIEST_CELLS]].tolist()
+        self._riskiest = [(here.cell_ids[row], round(float(here.risk[row]), 6)) for row in riskiest]
 
     def count(self, reply: Reply) -> None:
         answers, replayed = reply.answers, reply.answers.replayed.count(True)

@@ -66,8 +66,9 @@ def open_record(payload: bytes, format_version: int) -> bytes:
 
 
 def _record(old: Any, model: int, options: Any, barring: Any, memory: bytes) -> bytes:
-    *conditions, horizon_slots, resolution_slots, coverage = options
+    preambles, slot_ms, split_known, bin_slots, horizon_slots, resolution_slots, coverage = options
     pass_probability, time_s, delay_s = (np.nan, 4, np.nan) if barring is None else barring
+    told = {"pass_probability": pass_probability, "barring_time_s": time_s}
     head = np.zeros(1, HEAD)
     for name in _COPIED:
         head[name] = old[name]
@@ -75,7 +76,7 @@ def _record(old: Any, model: int, options: Any, barring: Any, memory: bytes) -> 
     head["shares"] = old["occupied_share"]
     head["model"], head["memory_floats"] = model, len(memory) // 4
     head["options"] = [
-        *layout.conditions(*conditions, pass_probability=pass_probability, barring_time_s=time_s),
+        *layout.conditions(preambles, slot_ms, split_known, bin_slots, **told),
         *(delay_s, np.nan, horizon_slots, resolution_slots, coverage or np.nan),
     ]
     tracking = head["tracking"]

@@ -114,7 +114,7 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/slots/columns", response_model=schemas.ColumnsAnswer)
     @direct(media=(MSGPACK,))
-    async def update_columns(body: SkipValidation[schemas.Columns]) -> bytes:  # type: ignore[valid-type]
+    async def update_columns(body: SkipValidation[schemas.Columns]) -> bytes:
         """One tick of many cells, as columns in MessagePack: the fastest way in."""
         received = intake.from_columns(body)
         reply = await _update(cells, received, "packed")

@@ -125,13 +125,14 @@ _COLUMNS_EXAMPLE: dict[str, Any] = {
     "preambles": [54, 64],
     "occupied": [[9, 11, 7], [1, 0, 2]],
 }
+_COLUMN_FIELDS: dict[str, Any] = {name: _as_column(name) for name in Update.model_fields}
 Columns = create_model(
     "Columns",
     __doc__="One tick of n cells. Each field is one value for all, or a list of n. "
     "A count series is one `bin` of n x slots bytes, cell after cell, or a list of n series.",
     __config__=ConfigDict(extra="forbid", json_schema_extra={"examples": [_COLUMNS_EXAMPLE]}),
     cell_id=(list[StreamId], Field(max_length=MAX_UPDATES)),
-    **{name: _as_column(name) for name in Update.model_fields},
+    **_COLUMN_FIELDS,
 )
 
 

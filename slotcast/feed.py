@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from models.errors import InputError
 from models.rach.data.traces import clock_text, counted
 from models.rach.layout import MAX_HORIZON_SLOTS
+from slotcast.invocation import given
 from slotcast.options import OUTPUT, about, between
 from slotcast.rach_files import CounterFiles
 
@@ -63,7 +64,8 @@ def feed(
     )
     with ExitStack() as stack:
         target = Target(url, os.environ.get("SLOTCAST_API_KEY"))
-        link = stack.enter_context(closing(Link(target, forever=follow)))
+        implied = [name for name in ("grants", "detectable") if not given(name)]
+        link = stack.enter_context(closing(Link(target, follow, dispensable=implied)))
         stack.callback(commentary.sum_up)
         feeder = Feeder(link, cell_id, fields, reset, _print_answer if json else commentary.note)
         if str(file) == "-":

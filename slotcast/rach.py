@@ -10,7 +10,7 @@ from cyclopts import App, Group, Parameter
 
 from models.errors import InputError
 from models.rach.simulation.scenarios import SCENARIOS
-from slotcast.invocation import refuse
+from slotcast.invocation import given, refuse
 from slotcast.options import OUTPUT, Json, ModelDir, Plots, Seed, about, between, one_of, shared
 from slotcast.rach_files import FILES, CounterFiles
 
@@ -119,11 +119,13 @@ def backtest(
     else:
         if files:
             traces = counters.read(files)
-            names = ", ".join(path.name for path in files)
-            subject = f"Model {predictor.fingerprint} on {names}: {describe(traces)}"
+            subject = f"Model {predictor.fingerprint} on {', '.join(path.name for path in files)}"
         else:
             traces = traces_of(runs.simulate(simulation.scenario, *size))
-            subject += f" ({simulation.scenario}): {describe(traces)}"
+            subject += f" ({simulation.scenario})"
+        if not (given("grants") or given("detectable")):  # or else the model refuses them by name
+            traces = backtest.within_reach(predictor, traces) or traces
+        subject += f": {describe(traces)}"
         if study == "counters":
             tables = backtest.with_coarse_counters(predictor, traces)
         elif study == "uncertainty":

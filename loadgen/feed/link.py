@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 from urllib.parse import quote
 
@@ -21,7 +22,9 @@ _PATIENCE_S = 10  # with a service that has answered before, unless the log is f
 
 
 class Link:
-    def __init__(self, target: Target, forever: bool) -> None:
+    def __init__(self, target: Target, forever: bool, dispensable: Sequence[str]) -> None:
+        """The `dispensable` fields are no longer sent once the service has refused them."""
+        self._dispensable, self._refused = dispensable, set[str]()
         headers = {"content-type": "application/json"}
         headers |= {"authorization": f"Bearer {target.api_key}"} if target.api_key else {}
         transport = httpx.HTTPTransport()  # and so no proxy in the way
@@ -48,6 +51,8 @@ class Link:
         """Each answer, with its update's index. One that the service already had gets none."""
         waiting = list(range(len(updates)))
         while waiting:
+            for field, index in product(self._refused, waiting):
+                updates[index].pop(field, None)
             body = {"updates": [updates[index] for index in waiting]}
             results = self._call("POST", "/slots", body)["results"]
             sent, waiting, cause, jumped = waiting, [], "", set()
@@ -60,6 +65,11 @@ class Link:
                 elif error["code"] == "slot_jump":  # the cell would have expired in this gap
                     updates[index]["reset"] = cell_id not in jumped
                     jumped.add(cell_id)
+                    waiting.append(index)
+                elif (field := error["message"].partition(":")[0]) in self._dispensable:
+                    if field not in self._refused:
+                        log.warning("Going on without %s.", error["message"])
+                    self._refused.add(field)
                     waiting.append(index)
                 elif error["status"] >= 500:
                     waiting.append(index)

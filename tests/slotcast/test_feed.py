@@ -96,6 +96,14 @@ def test_standard_input_may_be_a_table(service, new_id):
     assert next_slots(done.stdout) == [50, 100], done.stderr
 
 
+def test_a_model_that_cannot_use_what_a_format_implies_is_fed_without_it(feed, start):
+    paper = ["--url", start(Service(rach_model="paper")).url, "--json"]
+    status, output, remarks = feed(log_text([1] * 100), *paper)
+    assert (status, next_slots(output), remarks.count("without detectable")) == (0, [50, 100], 1)
+    status, _, remarks = feed(log_text([1] * 100), *paper, "--reset", "--detectable", "14")
+    assert (status, "detectable: the model" in remarks) == (2, True)
+
+
 def test_what_cannot_be_fed_gets_one_line_and_status_2(feed):
     for text, options, message in [
         (log_text([1]), ["--url", f"http://127.0.0.1:{free_port()}"], "cannot reach"),

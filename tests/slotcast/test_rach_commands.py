@@ -80,6 +80,11 @@ def test_a_log_is_backtested_as_it_is(capsys, tmp_path):
     assert "4,150 slots, 0 gaps; 52 preambles, 10 ms a slot" in error
     assert "estimated from the counts" in output
     assert "goes blind" in output
+    paper = ["backtest", tmp_path / "enb.log", "--preambles", 52, "--rach-model", "paper"]
+    status, _, error = run(capsys, *paper, "--detectable", 14)
+    assert (status, "detectable cannot be used" in error) == (2, True)
+    status, _, error = run(capsys, *paper, "--study", "uncertainty")
+    assert (status, "takes no grants or detectable" in error) == (0, True)
 
 
 def test_a_file_that_expands_hugely_gets_one_line(capsys, tmp_path):

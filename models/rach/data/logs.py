@@ -43,7 +43,8 @@ class Lines:
         block = block.replace(b"\0", b"")  # the hole in a log that was cut under its writer
         whole, newline, rest = (self._rest + block).rpartition(b"\n")
         self._rest = rest[-BLOCK_BYTES:]
-        return (whole + newline).decode("utf-8-sig", errors="replace")
+        text = (whole + newline).decode("utf-8-sig", errors="replace")
+        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
 
 
 class LogReader:
@@ -87,7 +88,12 @@ class LogReader:
 
     def fill(self, at_least_slot: int) -> Iterator[Update]:
         """Take a live log's silence for empty occasions."""
-        return self._counter.fill(at_least_slot) if self._counter else iter(())
+        if self._counter:
+            return self._counter.fill(at_least_slot)
+        if not self._told["waiting"]:
+            self._told["waiting"] = 1
+            log.info("Waiting for the first PRACH entries in %s.", self._source)
+        return iter(())
 
     def finish(self) -> Iterator[Update]:
         yield from self._count((), last=True)

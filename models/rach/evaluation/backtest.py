@@ -1,14 +1,17 @@
 """Backtests of the forecast and the flag, through the step that the service runs."""
 
 import logging
+import math
+import operator
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from models.errors import InputError, option
 from models.folders.folder import ModelFolder
 from models.progress import track
-from models.rach.data.traces import Trace
+from models.rach.data.traces import Trace, counted
 from models.rach.evaluation import episodes, verdict
 from models.rach.evaluation.forecasters import Method, Persistence, Rolling, Served
 from models.rach.evaluation.scoring import Score, mse_columns, score
@@ -86,7 +89,7 @@ def for_card(folder: ModelFolder, cells: int) -> list[ResultTable]:
     """A new model's scores on simulated cells that training never saw."""
     tables, predictor = [], Predictor(folder)
     for scenario in ("reference", "random"):
-        traces = _usable(predictor, traces_of(simulate(scenario, cells, 32000, seed=0)))
+        traces = within_reach(predictor, traces_of(simulate(scenario, cells, 32000, seed=0)))
         if traces:
             rows = _accuracy(compare(predictor, traces))
             title = f"{len(traces)} simulated {scenario} cells"
@@ -94,11 +97,25 @@ def for_card(folder: ModelFolder, cells: int) -> list[ResultTable]:
     return tables
 
 
-def _usable(predictor: Predictor, traces: list[Trace]) -> list[Trace]:
-    """An older model cannot serve every kind of cell."""
-    return [
-        trace for trace in traces if not predictor.unusable(trace[:1].conditions().reshape(1, -1))
+def _unusable(predictor: Predictor, trace: Trace) -> bool:
+    return bool(predictor.unusable(trace[:1].conditions().reshape(1, -1)))
+
+
+def within_reach(predictor: Predictor, traces: Sequence[Trace]) -> list[Trace]:
+    """An older model is told no limits, and is not scored on cells too fast or slow for it."""
+    untold = [
+        replace(trace, settings=replace(trace.settings, grants=math.nan, detectable=math.nan))
+        if _unusable(predictor, trace)
+        else trace
+        for trace in traces
     ]
+    kept = [trace for trace in untold if not _unusable(predictor, trace)]
+    if any(map(operator.is_not, traces, untold)):
+        left_out = f"; {counted(len(traces) - len(kept), 'cell')} had slots outside its range"
+        log.info(
+            "This model takes no grants or detectable%s.", left_out * (len(kept) < len(traces))
+        )
+    return kept
 
 
 def across_scenarios(predictor: Predictor, cells: int, slots: int, seed: int) -> list[ResultTable]:
@@ -112,8 +129,7 @@ def across_scenarios(predictor: Predictor, cells: int, slots: int, seed: int) ->
             "told": traces_of(barred, True),
         }
         for barring, traces in ways.items():
-            if not (traces := _usable(predictor, traces)):
-                log.info("This model cannot serve the cells of %s.", scenario)
+            if not (traces := within_reach(predictor, traces)):
                 break
             model, persistence = compare(predictor, traces).values()
             truth = model.truth

@@ -10,7 +10,6 @@ from models.rach.data.log_formats import DAY_S, Entry
 WRAP_MS = 10_240  # 1,024 frames
 _DISORDER_MS = 200  # by which threads may write their entries out of order
 _SURE_DRIFT_MS = 200  # less may be the log's own delays
-FEWEST_OCCASIONS = 40  # that show their spacing
 
 
 def clock_step_ms(earlier_s: float, later_s: float) -> float:
@@ -58,8 +57,6 @@ def spacing_ms(air_ms: Sequence[float], jitter_ms: float, longest_ms: float) -> 
     Every PRACH configuration repeats after 10 ms times a power of two, at most `longest_ms`. The
     longest period that the sample fills is taken, and the places used within it are counted.
     """
-    if len(air_ms) < FEWEST_OCCASIONS:
-        return None
     times, found, period = np.round(np.array(air_ms) * 8) / 8, None, 10
     while period <= longest_ms:
         phases, uses = np.unique(times % period, return_counts=True)

@@ -69,6 +69,10 @@ def _joined(pieces: Sequence[Rows]) -> Rows:
 
 def _placed(rows: Rows, left_out: Counter[str]) -> Rows:
     """The distinct rows in order, each with its first slot."""
+    if not rows.columns.keys() & {"slot", "time"}:
+        values = len(next(iter(rows.columns.values())))
+        rows.columns["slot"] = np.arange(values) * rows.settings.bin_slots
+        return rows
     key = "slot" if "slot" in rows.columns else "time"
     rows = _chosen(rows, rows.columns[key].argsort(kind="stable"))
     position, by_time = rows.columns[key], key == "time"

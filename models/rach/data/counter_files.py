@@ -11,7 +11,12 @@ from numpy.typing import NDArray
 
 from models.errors import InputError, option
 from models.files.npz import read_arrays
-from models.rach.data.file_options import SETTING_LIMITS, FileOptions, refuse_slow_counters
+from models.rach.data.file_options import (
+    MOST_VALUES,
+    SETTING_LIMITS,
+    FileOptions,
+    refuse_slow_counters,
+)
 from models.rach.data.table_columns import NUMBERS
 from models.rach.data.traces import LEVERS, TRUTH, CellSettings
 
@@ -33,7 +38,7 @@ class Rows:
 
     name: str
     settings: CellSettings
-    columns: Columns  # `slot` or `time` (Unix seconds) or both, counts, and any levers
+    columns: Columns  # counts, and any of `slot`, `time` (Unix seconds), truth and levers
     where: Callable[[int], str]  # a row's file and line, for messages
 
     def require(self, good: NDArray[np.bool_], name: str, values: NDArray[Any], rule: str) -> None:
@@ -53,6 +58,8 @@ def npz_rows(path: Path, options: FileOptions) -> Iterator[Rows]:
     cells, *rest = shape = next(iter(shapes.values()))
     if len(set(shapes.values())) > 1 or len(rest) > 1 or not all(shape):
         raise InputError(f"{path}: counts should share a shape, [cells, slots]; they are {shapes}")
+    if rest[0] > MOST_VALUES:
+        raise InputError(f"{path} has over {MOST_VALUES:,} values in a cell; split it")
     for name, array in arrays.items():
         if array.dtype.kind not in "iuf" or (name not in series and array.size not in (1, cells)):
             raise InputError(f"{path}: {name} should be numbers, and a setting one or one a cell")
@@ -123,8 +130,6 @@ def _rows(
     kept = {key: columns[key] for key in used if key in columns}
     if "succeeded" in columns and "succeeded" not in kept:  # beside `occupied`: those served
         kept.setdefault("granted", columns["succeeded"])
-    if "slot" not in kept and "time" not in kept:
-        kept["slot"] = np.arange(len(next(iter(kept.values())))) * settings.bin_slots
     rows = Rows(name, settings, kept, where)
     if (slots := kept.get("slot")) is not None:
         whole = (slots >= 0) & (slots < 2**53) & (slots == slots.round())

@@ -29,11 +29,11 @@ class _Pending:
     """A cell's counts from `start_slot` on, which no update has taken yet."""
 
     def __init__(self, cell: str, start_slot: int, settings: CellSettings) -> None:
-        self.cell, self.start_slot, self._settings = cell, start_slot, settings
+        self.cell, self.start_slot, self.settings = cell, start_slot, settings
         self._values: list[float] = []
 
     def add(self, slot: int, count: float) -> None:
-        index = (slot - self.start_slot) // self._settings.bin_slots
+        index = (slot - self.start_slot) // self.settings.bin_slots
         self._values += [0] * (index + 1 - len(self._values))
         self._values[index] += count
 
@@ -42,7 +42,7 @@ class _Pending:
 
         `zero_s` is the log's time at slot 0.
         """
-        cell = self._settings
+        cell = self.settings
         most = cell.preambles * cell.bin_slots
         while (known := int(end_slot - self.start_slot) // cell.bin_slots) >= (
             cell.update_values if whole else 1
@@ -71,7 +71,7 @@ class DetectionCounter:
     """For a log of detections. Slot 0 begins the 1,024 frames in which the first one lies."""
 
     def __init__(self, settings: CellSettings, first: Entry) -> None:
-        self._settings, self._clock, self._last = settings, AirClock(first), first
+        self.settings, self._clock, self._last = settings, AirClock(first), first
         since_ms = first.air_ms if first.air_ms >= 0 else first.clock_s * 1000
         dated = since_ms > 1e11
         self.position = 0.0 if dated else (since_ms + 1e-6) // settings.slot_ms  # of the last entry
@@ -84,7 +84,7 @@ class DetectionCounter:
         self._filled = 0.0  # how far silence has been taken for zeros
 
     def count(self, entry: Entry) -> Iterator[Update]:
-        slot_ms, last = self._settings.slot_ms, self._last
+        slot_ms, last = self.settings.slot_ms, self._last
         silent_ms = max(self._filled - self.position, 0) * slot_ms
         step_ms, restarted = self._clock.step_ms(entry, silent_ms)
         position = self.position + step_ms / slot_ms
@@ -100,10 +100,10 @@ class DetectionCounter:
         self._live = position if position >= self._filled else self._live
 
         occasion = math.floor(position + 0.5)
-        if occasion >= self._closed + self._settings.update_slots:
+        if occasion >= self._closed + self.settings.update_slots:
             yield from self._close(occasion)
         if not (counts := self._cells.get(entry.cell)):
-            counts = self._cells[entry.cell] = _Pending(entry.cell, self._closed, self._settings)
+            counts = self._cells[entry.cell] = _Pending(entry.cell, self._closed, self.settings)
         # A buffered log is late, and its occasions have gone as zeros. They take the next ones.
         before, slot = self._placed.get(entry.cell, (-1, -1))
         slot = max(occasion, self._closed, slot + (occasion > before))
@@ -111,12 +111,12 @@ class DetectionCounter:
         counts.add(slot, entry.preambles)
 
     def wait(self, seconds: float) -> None:
-        self._live += seconds * 1000 / self._settings.slot_ms
+        self._live += seconds * 1000 / self.settings.slot_ms
 
     def fill(self, at_least_slot: int) -> Iterator[Update]:
         """Take a live log's silence until now for empty occasions."""
         self._live = max(self._live, at_least_slot)
-        reached = self._live - _GRACE_S * 1000 / self._settings.slot_ms
+        reached = self._live - _GRACE_S * 1000 / self.settings.slot_ms
         if reached > self.position:
             yield from self._close(reached)
             self._filled = self._closed
@@ -125,32 +125,34 @@ class DetectionCounter:
         """The rest: up to the last entry, or to a line of the log that is well after it."""
         ends = [self.position + 1, *(slot + 1 for _, slot in self._placed.values())]
         quiet_s = clock_step_ms(self._last.clock_s, last_line_s) / 1000
-        if self._settings.update_s < quiet_s < LONGEST_SILENCE_S:
-            ends.append(self.position + quiet_s * 1000 / self._settings.slot_ms)
+        if self.settings.update_s < quiet_s < LONGEST_SILENCE_S:
+            ends.append(self.position + quiet_s * 1000 / self.settings.slot_ms)
         yield from self._close(max(ends))
         for pending in self._cells.values():
             yield from pending.take(max(ends), False, self._zero_s())
         self._closed = max(pending.start_slot for pending in self._cells.values())
 
     def _close(self, end_slot: float) -> Iterator[Update]:
-        while (end := self._closed + self._settings.update_slots) <= end_slot:
+        while (end := self._closed + self.settings.update_slots) <= end_slot:
             self._closed = end
             for pending in self._cells.values():
                 yield from pending.take(end, True, self._zero_s())
 
     def _update_start(self, slot: float) -> int:
-        return int(slot // self._settings.update_slots) * self._settings.update_slots
+        return int(slot // self.settings.update_slots) * self.settings.update_slots
 
     def _zero_s(self) -> float:
-        return self._last.clock_s - self.position * self._settings.slot_ms / 1000
+        return self._last.clock_s - self.position * self.settings.slot_ms / 1000
 
 
 class TotalCounter:
     """For a log of one total a period. An idle cell still reports, so silence is a gap."""
 
-    def __init__(self, settings: CellSettings, first: Entry, period_ms: float) -> None:
-        self._settings, self._period_ms = settings, period_ms
-        self._period_slots = period_ms / settings.slot_ms
+    def __init__(
+        self, settings: CellSettings, first: Entry, period_ms: float, slots: float
+    ) -> None:
+        """A period lasts `period_ms` by the log's clock, and holds `slots` occasions."""
+        self.settings, self._period_ms, self._period_slots = settings, period_ms, slots
         self._cells: dict[str, tuple[_Pending, float, float]] = {}  # last report's start and time
         self.position, self._clock_s = 0.0, first.clock_s  # the same of the last of any cell
         self.repeats = 0
@@ -163,12 +165,12 @@ class TotalCounter:
             return
         periods = max(round(periods), 1 if pending else 0)
         start += periods * self._period_slots
-        end, size = start + self._period_slots, self._settings.bin_slots
-        zero_s = entry.clock_s - end * self._settings.slot_ms / 1000
+        end, size = start + self._period_slots, self.settings.bin_slots
+        zero_s = entry.clock_s - end * self.settings.slot_ms / 1000
         if pending and periods > 1:
             yield from pending.take(start - (periods - 1) * self._period_slots, False, zero_s)
         if not pending or periods > 1:
-            pending = _Pending(entry.cell, int(start), self._settings)
+            pending = _Pending(entry.cell, int(start), self.settings)
         self._cells[entry.cell] = pending, start, entry.clock_s
         self.position, self._clock_s = start, entry.clock_s
 
@@ -189,4 +191,4 @@ class TotalCounter:
     def finish(self, last_line_s: float = math.nan) -> Iterator[Update]:
         for pending, start, clock_s in self._cells.values():
             end = start + self._period_slots
-            yield from pending.take(end, False, clock_s - end * self._settings.slot_ms / 1000)
+            yield from pending.take(end, False, clock_s - end * self.settings.slot_ms / 1000)

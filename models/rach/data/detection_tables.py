@@ -17,7 +17,7 @@ from models.rach.data.table_columns import OTHER_HEADERS, SEEN, read_rach_table
 if TYPE_CHECKING:
     from models.files.tables import InputTable
 
-TABLE = LogFormat("a table of detections", "", "", jitter_ms=3)
+TABLE = LogFormat("a table of detections", "", "", jitter_ms=3, longest_period_ms=WRAP_MS)
 _HEADERS = "|".join(("preamble", *OTHER_HEADERS["preamble"]))
 _HEADER_LINE = re.compile(rf'(.*[,;\t])? *"?({_HEADERS})"? *([,;\t].*)?\r?\n', re.IGNORECASE)
 

@@ -7,6 +7,7 @@ from models.errors import InputError, option
 from models.rach import layout
 
 _USELESS_BIN_S = 300
+MOST_VALUES = 20_000_000  # of a log, or of one cell in an npz file; tables have the same limit
 
 SETTING_LIMITS: dict[str, tuple[float, float]] = {
     "preambles": (layout.MIN_PREAMBLES, layout.MAX_PREAMBLES),

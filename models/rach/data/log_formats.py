@@ -28,6 +28,7 @@ class LogFormat:
     cell_label: str = "pci"
     detectable: float = math.nan
     jitter_ms: float = 0  # how late after its occasion an entry may be stamped
+    longest_period_ms: float = 160  # after which its occasions repeat: the most in LTE and NR
 
     @property
     def has_totals(self) -> bool:

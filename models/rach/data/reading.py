@@ -1,10 +1,14 @@
 """Reads a user's files, whatever they are: tables or npz of counts, and base stations' logs."""
 
 import logging
+import math
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from models.errors import InputError, option
 from models.files.compressed import open_bytes
@@ -12,9 +16,9 @@ from models.rach.data.assembly import assemble
 from models.rach.data.counter_files import USUAL_SLOT_MS, Rows, npz_rows, table_rows
 from models.rach.data.counting import Update
 from models.rach.data.detection_tables import holds_detections
-from models.rach.data.file_options import FileOptions, refuse_slow_counters
+from models.rach.data.file_options import MOST_VALUES, FileOptions, refuse_slow_counters
 from models.rach.data.log_formats import DETECTIONS, FORMATS, looks_like_a_log, recognise
-from models.rach.data.logs import BLOCK_BYTES, Lines, LogReader, log_updates, traces_of_updates
+from models.rach.data.logs import BLOCK_BYTES, Lines, LogReader, log_updates
 from models.rach.data.table_columns import read_rach_table
 from models.rach.data.traces import Trace, counted
 
@@ -45,11 +49,11 @@ def open_file(path: Path, options: FileOptions) -> Log | list[Rows]:
 def read_traces(paths: Sequence[Path], options: FileOptions) -> list[Trace]:
     """A cell's counts may be in any order, and in several files. Each log has cells of its own."""
     traces, rows = [], []
-    for path in paths:
+    for path in dict.fromkeys(paths):
         if isinstance(opened := open_file(path, options), list):
             rows += opened
         else:
-            traces += traces_of_updates(path, opened[1])
+            traces += _log_traces(path, opened[1])
     traces += assemble_all(rows, options)
     if not traces:
         hint = f"check {option('bin_slots')} and {option('slot_ms')}"
@@ -75,3 +79,29 @@ def assemble_all(rows: Iterable[Rows], options: FileOptions) -> list[Trace]:
     for reason, number in (+left_out).items():
         log.info("Left out %s %s.", counted(number, "row"), reason)
     return [trace for trace in traces if len(trace)]
+
+
+def _log_traces(path: Path, updates: Iterable[Update]) -> list[Trace]:
+    # Each cell's start slots, values and times.
+    cells: dict[str, tuple[array[int], array[float], array[float]]]
+    cells = defaultdict(lambda: (array("q"), array("f"), array("d")))
+    room = MOST_VALUES
+    for update in updates:
+        settings = update.settings
+        if (room := room - len(update.occupied)) < 0:
+            raise InputError(f"{path} covers over {MOST_VALUES:,} occasions or totals; split it")
+        if len(update.occupied) == settings.update_values:
+            starts, values, times = cells[update.cell]
+            starts.append(update.start_slot)
+            values.extend(update.occupied)
+            times.append(update.time_s)
+    return [
+        Trace(
+            f"{path}[{cell}]" if len(cells) > 1 else str(path),
+            settings,
+            np.array(starts),
+            np.array(values).astype(np.uint8 if settings.bin_slots == 1 else np.float32),
+            times_s=None if math.isnan(times[0]) else np.array(times),
+        )
+        for cell, (starts, values, times) in cells.items()
+    ]

@@ -104,6 +104,12 @@ def test_a_day_of_silence_is_a_gap(read):
     assert trace.start_slots.tolist() == [0, 50, 8_640_000, 8_640_050]
 
 
+def test_a_few_lines_cannot_fill_the_memory_with_zeros(read, monkeypatch):
+    monkeypatch.setattr("models.rach.data.reading.MOST_VALUES", 100_000)
+    with pytest.raises(InputError, match="over 100,000 occasions"):
+        read("".join(log_text([1], first=300_000 * n) for n in range(1000)))
+
+
 @pytest.mark.parametrize("shape", ["srsran-4g", "ocudu-phy", "table"])
 @pytest.mark.parametrize(("true_ms", "said_ms"), [(10, 5), (5, 10), (160, 10), (10, 20)])
 def test_a_log_that_contradicts_slot_ms_says_so(read, caplog, shape, true_ms, said_ms):
@@ -130,8 +136,9 @@ def test_a_period_that_is_not_whole_occasions_keeps_the_time_and_the_load(read):
 
 
 def test_bins_that_contradict_the_reports_clock_are_pointed_out(read, caplog):
-    read(metrics_text([5] * 9), bin_slots=200)
-    assert "a report every 1000 ms" in caplog.text
+    [trace] = read(metrics_text([5] * 9, period_s=2), bin_slots=100)
+    assert "a report every 2000 ms" in caplog.text
+    assert trace.start_slots.tolist() == list(range(0, 900, 100))
 
 
 @pytest.mark.parametrize(

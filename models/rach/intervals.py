@@ -6,6 +6,7 @@ tabled once for each number of preambles, by level, share and correlation.
 
 from functools import cache
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +56,32 @@ def bounds(
     return quantile(score), quantile(-score)
 
 
+def exact_bounds(
+    coverage: float,
+    preambles: NDArray[np.int64],
+    share: NDArray[np.float32],
+    correlation: NDArray[np.float32],
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """As `bounds`, which is a count off in up to a tenth of cases, at many times the cost."""
+    below, tail = _cumulative(preambles, share, 1 / correlation - 1), (1 - coverage) / 2
+    lower, upper = (
+        np.minimum((below < level).sum(axis=0), preambles).astype(np.float32)
+        for level in (tail, 1 - tail)
+    )
+    return lower, upper
+
+
+def _cumulative(trials: Any, share: NDArray[Any], total: NDArray[Any]) -> NDArray[np.float64]:
+    """The probability of each count or fewer, along a new first axis. `total` is alpha + beta."""
+    alpha = share.astype(float).clip(1e-6, 1 - 1e-6) * total
+    count = np.arange(float(np.max(trials))).reshape(-1, *[1] * alpha.ndim)
+    left = np.maximum(trials - count, 0)
+    # Each probability over the one before; float64 holds the product for 64 trials.
+    ratios = left / (count + 1) * (count + alpha) / (np.maximum(left - 1, 0) + total - alpha)
+    sums = np.concatenate([np.ones((1, *alpha.shape)), ratios]).cumprod(axis=0).cumsum(axis=0)
+    return np.asarray(sums / sums[-1])
+
+
 def _nearest(values: NDArray[np.float32], grid: NDArray[np.float64]) -> NDArray[np.intp]:
     position = (values - float(grid[0])) / float(grid[1] - grid[0])
     return np.asarray(np.rint(position).clip(0, len(grid) - 1), np.intp)
@@ -62,17 +89,12 @@ def _nearest(values: NDArray[np.float32], grid: NDArray[np.float64]) -> NDArray[
 
 def _table(trials: int) -> NDArray[np.float64]:
     """With each count spread over the unit around it, so that rounding gives the count back."""
-    share, total = np.sin(_ANGLES)[:, None] ** 2, np.exp(-_LOG_ODDS)
-    alpha = share.clip(1e-9, 1 - 1e-9) * total
-    count = np.arange(trials)[:, None, None]
-    # Each probability over the one before.
-    ratios = (trials - count) / (count + 1) * (count + alpha) / (trials - count - 1 + total - alpha)
-    logs = np.concatenate([np.zeros((1, *alpha.shape)), np.log(ratios).cumsum(axis=0)])
-    below = np.exp(logs - logs.max(axis=0)).cumsum(axis=0)
-    below = np.concatenate([np.zeros((1, *alpha.shape)), below / below[-1]]).reshape(trials + 2, -1)
+    share = np.sin(_ANGLES)[:, None] ** 2
+    below = _cumulative(trials, share, np.exp(-_LOG_ODDS)).reshape(trials + 1, -1)
+    below = np.pad(below, [(1, 0), (0, 0)])
     # One interpolation serves all the distributions, each moved up by its number.
     moved = np.arange(below.shape[1])[:, None]
     edges = np.tile(np.arange(trials + 2) - 0.5, len(moved))
     levels = [_NORMAL.cdf(score) for score in _SCORES]
     quantiles = np.interp(moved + levels, (moved + below.T).ravel(), edges)
-    return np.asarray(quantiles.T.reshape(-1, *alpha.shape) - trials * share)
+    return np.asarray(quantiles.T.reshape(-1, len(_ANGLES), len(_LOG_ODDS)) - trials * share)

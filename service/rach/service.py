@@ -62,7 +62,7 @@ class CellService:
                 costs = [
                     min(steps, _DEAR_STEPS + steps // _CHEAP_STEPS_PER_COST) for steps in costs
                 ]
-            done = await self._engine.update(keys, updates, costs)
+            done = await self._engine.update_gathered(keys, updates, costs)
             if done.errors:
                 errors |= {rows[at]: error for at, error in done.errors.items()}
                 kept = [at for at in range(len(rows)) if at not in done.errors]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import betabinom
 
-from models.rach.intervals import bounds
+from models.rach.intervals import bounds, exact_bounds
 
 
 @pytest.mark.parametrize("coverage", [0.01, 0.5, 0.9, 0.99])
@@ -15,8 +15,10 @@ def test_the_table_gives_the_beta_binomials_quantiles(coverage):
     below = betabinom.pmf(np.arange(65)[:, None], preambles, share * total, (1 - share) * total)
     tail = (1 - coverage) / 2
     found = bounds(coverage, preambles, share, correlation)
-    for level, bound in zip((tail, 1 - tail), found, strict=True):
+    summed = exact_bounds(coverage, preambles, share, correlation)
+    for level, bound, own in zip((tail, 1 - tail), found, summed, strict=True):
         exact = (below.cumsum(axis=0) < level).sum(axis=0)
+        assert np.mean(own == exact) > 0.999
         assert np.mean(bound == exact) > 0.88
         assert np.mean(abs(bound - exact) > 1) < 0.01
 

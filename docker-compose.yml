@@ -15,6 +15,10 @@ x-replica: &replica
     SLOTCAST_API_KEY: &key ${SLOTCAST_API_KEY:?set SLOTCAST_API_KEY to a secret of your own}
     SLOTCAST_READ_KEY: ${SLOTCAST_READ_KEY:?set SLOTCAST_READ_KEY to a second secret, for Prometheus}
     SLOTCAST_REDIS_URL: redis://redis:6379
+    # Each is off unless you have set it.
+    SLOTCAST_WEBHOOK_URL: ${SLOTCAST_WEBHOOK_URL:-}
+    SLOTCAST_WEBHOOK_SECRET: ${SLOTCAST_WEBHOOK_SECRET:-}
+    SLOTCAST_MQTT_URL: ${SLOTCAST_MQTT_URL:-}
   depends_on: [redis]
   restart: unless-stopped
   stop_grace_period: 15s

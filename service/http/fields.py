@@ -12,8 +12,6 @@ from pydantic import (
     model_validator,
 )
 
-from models.clock import Time as Time
-
 _MOST_FIELDS = 32
 
 # U+FFFD is what undecodable bytes in a URL turn into; with it, two ids could become one.

@@ -66,7 +66,7 @@ class Updates(Table):
     options: NDArray[np.float64]  # [updates, OPTIONS]
     start_slot: NDArray[np.int64]
     slots: NDArray[np.int64]  # bins expanded
-    steps: NDArray[np.int64]  # the whole half seconds in them, or slots if longer; at least 1
+    work: NDArray[np.int64]  # in steps of the network, and at least 1
     reset: NDArray[np.bool_]
     first: list[bytes]  # succeeded, or occupied; see `counts.pack`
     second: list[bytes]  # collided, or zeros

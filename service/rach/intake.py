@@ -17,6 +17,7 @@ from service.state.rows import row_bytes
 
 _COLUMNS = (*OPTIONS, "start_slot", "reset")
 _SERIES = ("succeeded", "collided", "occupied")
+_VALUES_PER_STEP = 500  # that take as long to read as a step takes to run
 _MISSING = object()
 
 
@@ -196,9 +197,10 @@ class _Intake:
             for row in np.flatnonzero((slots > most) | (values > MAX_UPDATE_SLOTS)).tolist():
                 self._errors.setdefault(row, counts.too_long(int(most[row])))
                 slots[row] = 0
-        steps = np.maximum(np.minimum(slots * slot_ms / layout.STEP_MS, slots), 1)
-        start_slot, slots, steps = np.array([table[:, -2], slots, steps], np.int64)
-        updates = Updates(table[:, :-2], start_slot, slots, steps, table[:, -1] > 0, first, second)
+        steps = np.minimum(slots * slot_ms / layout.STEP_MS, slots)
+        work = np.maximum(steps, 1 + values / _VALUES_PER_STEP)
+        start_slot, slots, work = np.array([table[:, -2], slots, work], np.int64)
+        updates = Updates(table[:, :-2], start_slot, slots, work, table[:, -1] > 0, first, second)
         return Received(cell_ids, updates, self._errors)
 
     def _pack_each(self, *columns: list[Any]) -> tuple[list[bytes], list[bytes]]:

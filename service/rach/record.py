@@ -4,6 +4,7 @@ A record is stored as it is, and a round's records are one numpy table. To chang
 FORMAT_VERSION and add to `migrations`.
 """
 
+import operator
 import struct
 from collections.abc import Sequence
 
@@ -82,7 +83,7 @@ class RecordFormat:
 
     def pack(self, cells: Cells, timetables: Sequence[bytes]) -> list[bytes]:
         rows = row_bytes(cells)
-        return list(map(bytes.__add__, rows, timetables)) if any(timetables) else rows
+        return list(map(operator.add, rows, timetables)) if any(timetables) else rows
 
     def _adopt(self, record: bytes | None) -> bytes:
         """A new cell, or one of other weights, whose memory is no use here."""

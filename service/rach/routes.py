@@ -46,7 +46,7 @@ def _form(update: dict[str, Any]) -> Form:
 async def _update(cells: CellService, received: Received, form: Form) -> Reply:
     """Refuses the whole request, before anything changes, if there is no room for it."""
     updates = received.updates
-    await admit(encoding.most_bytes(updates.options, form), int(updates.steps.sum()) * _STEP_S)
+    await admit(encoding.most_bytes(updates.options, form), int(updates.work.sum()) * _STEP_S)
     return await cells.update(received)
 
 

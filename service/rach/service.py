@@ -57,7 +57,7 @@ class CellService:
             keys, updates = take(keys, rows), updates.take(rows)
         reply = Reply(cell_ids, errors, rows, self._no_answers, [])
         if rows:
-            costs = updates.steps.tolist()
+            costs = updates.work.tolist()
             if max(costs) > _DEAR_STEPS:
                 costs = [
                     min(steps, _DEAR_STEPS + steps // _CHEAP_STEPS_PER_COST) for steps in costs

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -108,6 +109,19 @@ def test_bulk_keeps_order_and_a_bad_update_fails_alone(service, new_id):
     assert summary == [100, 422, 200, 422, 409, 413, 300]
     assert [result["cell_id"] for result in results[:4]] == [a, b, a, None]
     assert service.get(f"/cells/{b}").status_code == 404
+
+
+def test_ordinary_requests_are_answered_during_backfills(service, new_id):
+    names, bins = [new_id() for _ in range(3)], {"bin_slots": 60_000, "occupied": [1e5]}
+    backfill = {"start_slot": 0, "preambles": 54, "horizon_slots": 1, **bins}
+    ordinary = [update(0, 100, cell_id=new_id()) for _ in range(50)]
+    with ThreadPoolExecutor(3) as pool:
+        sent = [[backfill | {"cell_id": f"{name}-{n}"} for n in range(400)] for name in names]
+        running = [pool.submit(post_bulk, service, updates) for updates in sent]
+        wait_until(lambda: any(service.get(f"/cells/{name}-0").is_success for name in names))
+        assert all(answer["durable"] for answer in post_bulk(service, ordinary))
+        assert sum(each.done() for each in running) < 2
+        assert {answer["status"] for each in running for answer in each.result()} == {"ready"}
 
 
 def test_listing_pages_through_every_cell_whatever_its_id(start, store):

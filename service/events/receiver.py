@@ -19,6 +19,7 @@ from service.events.log import LoggedEvent
 from service.settings import Settings
 
 _TIMEOUT_S = 15
+_REST_AFTER_FAILURE_S = 0.1  # so that failing fast, as a dead endpoint does, takes little CPU
 _MAX_RETRY_AFTER_S = 3600
 _MAX_ANSWER_BYTES = 2**16
 _MIN_SECRET_BYTES = 24
@@ -77,10 +78,17 @@ class Receiver:
             while (pause_s := self._paused_until - time.monotonic()) > 0:  # noqa: ASYNC110
                 await asyncio.sleep(min(pause_s, _MAX_RETRY_AFTER_S))
             try:
-                async with asyncio.timeout(_TIMEOUT_S):
-                    answer = await self._send(event)
-            except (httpx.HTTPError, OSError) as error:
-                raise NotDeliveredError(type(error).__name__) from None
+                await self._attempt(event)
+            except NotDeliveredError:
+                await asyncio.sleep(_REST_AFTER_FAILURE_S)
+                raise
+
+    async def _attempt(self, event: LoggedEvent) -> None:
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                answer = await self._send(event)
+        except (httpx.HTTPError, OSError) as error:
+            raise NotDeliveredError(type(error).__name__) from None
         if answer.status_code == httpx.codes.GONE:
             self._paused_until = math.inf
             raise NotDeliveredError("status 410, so nothing more is sent until a restart")

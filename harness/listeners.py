@@ -25,6 +25,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         event = Webhook(self.server.secret).verify(body, dict(self.headers))
         assert self.headers["webhook-id"] == event["id"]
+        assert self.server.url.endswith(self.path)
         status, headers = self.server.answer(event)
         self.server.attempts.append(Attempt(event, status, time.monotonic()))
         self.send_response(status)
@@ -44,7 +45,7 @@ class Endpoint(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.secret = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
-        self.url = f"http://127.0.0.1:{self.server_port}/hook?token={secrets.token_hex(8)}"
+        self.url = f"http://127.0.0.1:{self.server_port}/hook?token=%2F{secrets.token_hex(8)}"
         self.settings = {"webhook_url": self.url, "webhook_secret": self.secret}
         self.attempts = []
         self.answer = lambda _: (200, {})

@@ -21,7 +21,7 @@ from service.runtime import Runtime
 log = logging.getLogger(__name__)
 
 MAX_UNDELIVERED = 256  # held in memory; later events wait in the log
-_CONNECTIONS = 8
+_CONNECTIONS = 16
 _LEASE_S = 5
 _RENEW_EVERY_S = 0.5
 _FIRST_RETRY_S = 0.5
@@ -56,10 +56,11 @@ class Webhook:
         )
 
     async def run(self) -> None:
-        while True:
-            if (cursor := await self._shared.hold()) is not None:
-                await self._lead(cursor)
-            await asyncio.sleep(_RENEW_EVERY_S)
+        async with self._receiver.connected():
+            while True:
+                if (cursor := await self._shared.hold()) is not None:
+                    await self._lead(cursor)
+                await asyncio.sleep(_RENEW_EVERY_S)
 
     async def _lead(self, cursor: str) -> None:
         """Send from `cursor` on, until the lease is lost or the replica stops."""

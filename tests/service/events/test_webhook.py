@@ -2,8 +2,8 @@
 
 import asyncio
 import signal
+import ssl
 import threading
-from contextlib import aclosing
 
 import pytest
 
@@ -110,7 +110,8 @@ def attempts(settings, count):
 
     async def attempt_all():
         outcomes = []
-        async with aclosing(Receiver(Settings(**settings), connections=1)) as receiver:
+        receiver = Receiver(Settings(**settings), connections=1)
+        async with receiver.connected():
             for _ in range(count):
                 try:
                     await asyncio.wait_for(receiver.post(EVENT), 2 if outcomes else 30)
@@ -137,9 +138,17 @@ def test_a_redirect_is_a_failure_and_is_not_followed(endpoint):
     assert subjects(attempt.event for attempt in endpoint.attempts) == ["Zürich"]
 
 
+def test_an_https_endpoint_must_prove_who_it_is(certificate, start):
+    endpoint, tls = Endpoint(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(*certificate)
+    endpoint.socket = tls.wrap_socket(endpoint.socket, server_side=True)
+    settings = start(endpoint).settings | {"webhook_url": endpoint.url.replace("http", "https")}
+    assert attempts(settings, 1) == ["ClientConnectorCertificateError"]
+
+
 def test_a_failure_to_connect_does_not_quote_the_url():
     url = f"http://user:password@127.0.0.1:{free_port()}/token"
-    assert attempts({"webhook_url": url, "webhook_secret": SECRET}, 1) == ["ConnectError"]
+    assert attempts({"webhook_url": url, "webhook_secret": SECRET}, 1) == ["ClientConnectorError"]
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,27 @@ def cells(network):
         network.delete(f"/cells/{cell_id}")
 
 
+def with_read_key(page):
+    page.add_init_script("location.host && sessionStorage.setItem('slotcast-key', 'read')")
+    return page
+
+
+@pytest.fixture(scope="module")
+def shared_tab(browser):
+    return with_read_key(browser.new_page())
+
+
+@pytest.fixture
+def tab(shared_tab):
+    """Like `page`, at a fraction of the cost."""
+    yield shared_tab
+    errors = shared_tab.page_errors()
+    shared_tab.unroute_all(behavior="ignoreErrors")
+    shared_tab.goto("about:blank")
+    assert errors == []
+
+
 def visit(page, service, query=""):
-    page.add_init_script("sessionStorage.setItem('slotcast-key', 'read')")
     page.goto(f"{service.url}/{query}")
     return page
 
@@ -134,90 +153,90 @@ def test_it_asks_for_a_key_and_shows_users_text_as_text(network, page):
     expect(page.locator("body")).to_have_css("background-color", "rgb(17, 21, 27)")
 
 
-def test_silent_cells_are_counted_and_listed(network, cells, page):
+def test_silent_cells_are_counted_and_listed(network, cells, tab):
     cell_ids = [f"cell-{n:03}" for n in range(297)]
     cells(cell_ids, CALM)
-    visit(page, network)
-    expect(page.locator("#totals")).to_have_text("300 cells, 1 flagged, 0 silent")
+    visit(tab, network)
+    expect(tab.locator("#totals")).to_have_text("300 cells, 1 flagged, 0 silent")
     network.silence(*cell_ids[-50:])
-    page.get_by_role("link", name="50 silent cells").click()
-    expect(names(page)).to_have_text(cell_ids[-50:])
-    expect(page.locator("#happened")).to_contain_text("went silent")
-    page.locator("#cells").get_by_role("button", name="All").click()
-    expect(page.locator("#cells .shown")).to_have_text("The first 100 of 300.")
-    page.locator("#cells").get_by_role("button", name="Show more").click()
-    expect(names(page)).to_have_count(200)
+    tab.get_by_role("link", name="50 silent cells").click()
+    expect(names(tab)).to_have_text(cell_ids[-50:])
+    expect(tab.locator("#happened")).to_contain_text("went silent")
+    tab.locator("#cells").get_by_role("button", name="All").click()
+    expect(tab.locator("#cells .shown")).to_have_text("The first 100 of 300.")
+    tab.locator("#cells").get_by_role("button", name="Show more").click()
+    expect(names(tab)).to_have_count(200)
 
 
-def test_a_feed_that_stops_in_a_burst_has_its_flag_and_advice_withdrawn(network, cells, page):
+def test_a_feed_that_stops_in_a_burst_has_its_flag_and_advice_withdrawn(network, cells, tab):
     cells(["stops"], BURST, past=(0, BURST), barring={"pass_probability": 1})
-    visit(page, network, "?cell=stops")
-    expect(fact(page, "cell", "Congestion")).to_have_text("now")
-    expect(fact(page, "cell", "Advice")).to_contain_text("pass ")
+    visit(tab, network, "?cell=stops")
+    expect(fact(tab, "cell", "Congestion")).to_have_text("now")
+    expect(fact(tab, "cell", "Advice")).to_contain_text("pass ")
     network.silence("stops")
-    expect(fact(page, "cell", "State")).to_have_text(re.compile(r"no data for \d+ s"))
-    assert not re.search(r"now|pass|%", page.inner_text("#cell-facts"))
-    expect(page.locator("#cell .danger, #cell path.forecast")).to_have_count(0)
-    expect(page.locator("#flagged-names")).not_to_contain_text("stops")
-    expect(page.locator("#episode-rows")).to_contain_text("when data stopped")
+    expect(fact(tab, "cell", "State")).to_have_text(re.compile(r"no data for \d+ s"))
+    assert not re.search(r"now|pass|%", tab.inner_text("#cell-facts"))
+    expect(tab.locator("#cell .danger, #cell path.forecast")).to_have_count(0)
+    expect(tab.locator("#flagged-names")).not_to_contain_text("stops")
+    expect(tab.locator("#episode-rows")).to_contain_text("when data stopped")
 
 
-def test_the_link_to_the_cell_that_opened_by_itself_opens_the_same_cell(network, cells, page):
-    visit(page, network)
-    page.locator("#cell-rows tr", has_text=HOSTILE).click()
-    link = page.url
+def test_the_link_to_the_cell_that_opened_by_itself_opens_the_same_cell(network, cells, tab):
+    visit(tab, network)
+    tab.locator("#cell-rows tr", has_text=HOSTILE).click()
+    link = tab.url
     cells(["!first"], BURST, past=(0, BURST + 200))
-    page.goto("about:blank")
-    page.goto(link)
-    expect(names(page).first).to_have_text("!first")
-    expect(page.locator("#cell-name")).to_have_text(HOSTILE)
+    tab.goto("about:blank")
+    tab.goto(link)
+    expect(names(tab).first).to_have_text("!first")
+    expect(tab.locator("#cell-name")).to_have_text(HOSTILE)
 
 
-def test_search_filters_by_any_part_in_any_case_and_names_are_whole(network, page):
-    visit(page, network).get_by_label("Search cells").fill("SITE-0042/sEc")
-    expect(names(page)).to_have_text([NORTH, SOUTH])
-    assert page.eval_on_selector("#cells .scroll", "list => list.scrollWidth <= list.clientWidth")
-    page.get_by_label("Search cells").fill("nowhere")
-    expect(page.locator("#cells .shown")).to_have_text("None match.")
-    page.goto(f"{network.url}/?cell=nowhere")
-    expect(page.locator("#cell .notice").first).to_contain_text("No such cell")
+def test_search_filters_by_any_part_in_any_case_and_names_are_whole(network, tab):
+    visit(tab, network).get_by_label("Search cells").fill("SITE-0042/sEc")
+    expect(names(tab)).to_have_text([NORTH, SOUTH])
+    assert tab.eval_on_selector("#cells .scroll", "list => list.scrollWidth <= list.clientWidth")
+    tab.get_by_label("Search cells").fill("nowhere")
+    expect(tab.locator("#cells .shown")).to_have_text("None match.")
+    tab.goto(f"{network.url}/?cell=nowhere")
+    expect(tab.locator("#cell .notice").first).to_contain_text("No such cell")
 
 
-def test_every_overdue_device_is_listed_and_one_opens(network, page):
-    visit(page, network)
-    expect(names(page, "device")).to_have_count(57)
-    expect(names(page, "device").first).to_have_text("meter-43")
-    expect(page.locator("#next-hour")).to_contain_text("258 uplinks, 53 s on air")
-    page.get_by_role("link", name="14 overdue devices").click()
-    expect(names(page, "device")).to_have_count(14)
-    page.get_by_label("Search devices").fill("BOILER")
-    expect(names(page, "device")).to_have_count(1)
-    names(page, "device").click()
-    expect(page.locator("#device-name")).to_have_text("Boiler <b>room</b>")
+def test_every_overdue_device_is_listed_and_one_opens(network, tab):
+    visit(tab, network)
+    expect(names(tab, "device")).to_have_count(57)
+    expect(names(tab, "device").first).to_have_text("meter-43")
+    expect(tab.locator("#next-hour")).to_contain_text("258 uplinks, 53 s on air")
+    tab.get_by_role("link", name="14 overdue devices").click()
+    expect(names(tab, "device")).to_have_count(14)
+    tab.get_by_label("Search devices").fill("BOILER")
+    expect(names(tab, "device")).to_have_count(1)
+    names(tab, "device").click()
+    expect(tab.locator("#device-name")).to_have_text("Boiler <b>room</b>")
     for term, value in {"State": "overdue", "Interval": "10 min", "Loss": "20%"}.items():
-        expect(fact(page, "device", term)).to_have_text(value)
-    expect(fact(page, "device", "Airtime at SF9")).to_have_text("206 ms")
-    assert page.get_attribute("#device path.past", "d").count("L") == 23
+        expect(fact(tab, "device", term)).to_have_text(value)
+    expect(fact(tab, "device", "Airtime at SF9")).to_have_text("206 ms")
+    assert tab.get_attribute("#device path.past", "d").count("L") == 23
 
 
-def test_the_keyboard_alone_opens_a_cell_and_keeps_its_place(network, cells, page):
-    visit(page, network)
-    expect(names(page)).to_have_text([HOSTILE, NORTH, SOUTH])
+def test_the_keyboard_alone_opens_a_cell_and_keeps_its_place(network, cells, tab):
+    visit(tab, network)
+    expect(names(tab)).to_have_text([HOSTILE, NORTH, SOUTH])
     for _ in range(60):
-        page.keyboard.press("Tab")
-        if page.locator("#cell-rows :focus").count():
+        tab.keyboard.press("Tab")
+        if tab.locator("#cell-rows :focus").count():
             break
-    page.keyboard.press("ArrowDown")
+    tab.keyboard.press("ArrowDown")
     cells(["newcomer"], BURST, past=(0, BURST))
-    expect(names(page).nth(2)).to_have_text(NORTH)
-    page.keyboard.press("Enter")
-    expect(page.locator("#cell-name")).to_have_text(NORTH)
-    expect(names(page).nth(2)).to_be_focused()
+    expect(names(tab).nth(2)).to_have_text(NORTH)
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#cell-name")).to_have_text(NORTH)
+    expect(names(tab).nth(2)).to_be_focused()
 
 
 def test_on_a_phone_a_swipe_scrolls_and_a_tap_opens(network, browser):
     with browser.new_context(**PHONE) as phone:
-        page = visit(phone.new_page(), network)
+        page = visit(with_read_key(phone.new_page()), network)
         expect(page.locator("#cell-name")).to_have_text(HOSTILE)
         row = page.locator("#cell-rows tr", has_text=NORTH)
         row.evaluate("row => row.scrollIntoView({block: 'center'})")
@@ -239,18 +258,18 @@ def test_on_a_phone_a_swipe_scrolls_and_a_tap_opens(network, browser):
         assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
-def test_an_empty_service_shows_calls_that_can_be_pasted(start, need, page):
-    visit(page, start(Service(api_key="key", read_key="read")))
+def test_an_empty_service_shows_calls_that_can_be_pasted(start, need, tab):
+    visit(tab, start(Service(api_key="key", read_key="read")))
     for section in ("cells", "devices", "timing-advance"):
-        command = page.locator(f"#{section} .command code")
+        command = tab.locator(f"#{section} .command code")
         expect(command).to_be_visible()
         pasted = command.inner_text().replace("curl", f"{need('curl')} --fail --noproxy '*'", 1)
         subprocess.run(
             pasted, shell=True, check=True, env=clean_environment(SLOTCAST_API_KEY="key")
         )
         expect(command).to_be_hidden()
-    expect(page.locator("#cell-name")).to_have_text("site-1")
-    expect(fact(page, "device", "State")).to_have_text("too new")
+    expect(tab.locator("#cell-name")).to_have_text("site-1")
+    expect(fact(tab, "device", "State")).to_have_text("too new")
 
 
 @pytest.fixture(scope="module")
@@ -260,7 +279,7 @@ def still():
         yield running
 
 
-def test_there_is_one_risk_whatever_horizon_a_controller_asks_for(still, page):
+def test_there_is_one_risk_whatever_horizon_a_controller_asks_for(still, tab):
     for start, end in pairwise([0, *range(6000, BURST, 25)]):
         asked = [update(start, end, cell_id=str(n), horizon_slots=n) for n in (20, 400)]
         short, long = (each["congestion"]["probability"] for each in post_bulk(still, asked))
@@ -268,11 +287,11 @@ def test_there_is_one_risk_whatever_horizon_a_controller_asks_for(still, page):
             break
     else:
         pytest.fail("the longer horizon never saw the burst first")
-    visit(page, still, "?cell=20")
+    visit(tab, still, "?cell=20")
     risk = f"{long:.0%}"
-    expect(fact(page, "cell", "Risk within 2 s")).to_have_text(risk)
+    expect(fact(tab, "cell", "Risk within 2 s")).to_have_text(risk)
     for cell_id in ("20", "400"):
-        expect(page.locator(f"#cell-rows [data-key='{cell_id}'] .number")).to_have_text(risk)
+        expect(tab.locator(f"#cell-rows [data-key='{cell_id}'] .number")).to_have_text(risk)
 
 
 def heights(page, line):
@@ -282,75 +301,73 @@ def heights(page, line):
     return [(186 - float(y)) / 176 for y in re.findall(r"L[\d.]+,([\d.]+)", path)]
 
 
-def test_a_flagged_cell_shows_its_lead_up_its_episodes_and_its_next_burst(still, page):
+def test_a_flagged_cell_shows_its_lead_up_its_episodes_and_its_next_burst(still, tab):
     ends = [turn * PERIOD_SLOTS + BURST for turn in range(4, 7)]
     for start, end in pairwise([0, *sorted(at + more for at in ends for more in (0, 2000))[:-1]]):
         post(still, "meters", update(start, end))
-    visit(page, still, "?cell=meters")
-    expect(fact(page, "cell", "Congestion")).to_have_text("now")
-    lead_up = heights(page, "past")
+    visit(tab, still, "?cell=meters")
+    expect(fact(tab, "cell", "Congestion")).to_have_text("now")
+    lead_up = heights(tab, "past")
     assert len(lead_up) >= 30
     assert max(lead_up[:25]) < 0.2 < 0.9 < lead_up[-1]
-    assert heights(page, "forecast")[0] > 0.9
-    expect(page.locator("#episode-rows tr")).to_have_count(2)
-    expect(page.locator("#cell-facts")).to_contain_text("every 45 s")
+    assert heights(tab, "forecast")[0] > 0.9
+    expect(tab.locator("#episode-rows tr")).to_have_count(2)
+    expect(tab.locator("#cell-facts")).to_contain_text("every 45 s")
     post(still, "meters", update(ends[-1], ends[-1] + 3000))
-    expect(fact(page, "cell", "Next burst")).to_have_text(re.compile(r"in \d+ s, \d+% likely"))
-    expect(page.locator("#burst-rows")).to_contain_text(re.compile(r"metersin \d+ s"))
+    expect(fact(tab, "cell", "Next burst")).to_have_text(re.compile(r"in \d+ s, \d+% likely"))
+    expect(tab.locator("#burst-rows")).to_contain_text(re.compile(r"metersin \d+ s"))
 
 
-def test_one_total_a_second_is_an_unbroken_line(still, page):
+def test_one_total_a_second_is_an_unbroken_line(still, tab):
     for second in range(20):
         total = {"occupied": [27 * 200], "bin_slots": 200, "preambles": 54}
         post(still, "totals", total | {"start_slot": 200 * second})
-    visit(page, still, "?cell=totals")
-    assert heights(page, "past") == pytest.approx([0.5] * 20, abs=0.01)
+    visit(tab, still, "?cell=totals")
+    assert heights(tab, "past") == pytest.approx([0.5] * 20, abs=0.01)
 
 
-def test_a_frozen_service_is_noticed_and_one_that_answers_is_not_blamed(still, page):
+def test_a_frozen_service_is_noticed_and_one_that_answers_is_not_blamed(still, tab):
     post_bulk(still, [update(0, 6000, cell_id="frozen")])
-    visit(page, still, "?cell=frozen")
-    expect(fact(page, "cell", "State")).to_contain_text("ready")
-    page.route("**/live/devices*", lambda _: None)  # one read that hangs is not lost contact
-    page.evaluate("() => { const end = Date.now() + 3500; while (Date.now() < end); }")
-    page.wait_for_timeout(500)
-    assert page.inner_text("#contact") == "Live"
+    visit(tab, still, "?cell=frozen")
+    expect(fact(tab, "cell", "State")).to_contain_text("ready")
+    tab.route("**/live/devices*", lambda _: None)  # one read that hangs is not lost contact
+    tab.evaluate("() => { const end = Date.now() + 3500; while (Date.now() < end); }")
+    tab.wait_for_timeout(500)
+    assert tab.inner_text("#contact") == "Live"
     still.send(signal.SIGSTOP)
     try:
-        expect(page.locator("#contact")).to_contain_text("Lost contact", timeout=10_000)
-        assert not re.search(r"ready|flagged|\d%", page.inner_text("main"))
+        expect(tab.locator("#contact")).to_contain_text("Lost contact", timeout=10_000)
+        assert not re.search(r"ready|flagged|\d%", tab.inner_text("main"))
     finally:
         still.send(signal.SIGCONT)
-    expect(page.locator("#contact")).to_have_text("Live")
-    expect(fact(page, "cell", "State")).to_be_visible()
+    expect(tab.locator("#contact")).to_have_text("Live")
+    expect(fact(tab, "cell", "State")).to_be_visible()
 
 
-def test_a_load_of_devices_is_a_living_fleet(still, page):
-    visit(page, still)
+def test_a_load_of_devices_is_a_living_fleet(still, tab):
+    visit(tab, still)
     command = [*SLOTCAST, "load", "--subject", "devices", "--url", still.url, "--devices", "40"]
     with Process([*command, "--seconds", "120", "--uplinks-per-s", "4"]):
-        expect(page.locator("#device-totals")).to_contain_text(
-            re.compile(r"40 devices, \d overdue")
-        )
-        expect(page.locator("#device-rows")).not_to_contain_text("days")
-        expect(page.locator("#next-hour")).to_contain_text("on air")
+        expect(tab.locator("#device-totals")).to_contain_text(re.compile(r"40 devices, \d overdue"))
+        expect(tab.locator("#device-rows")).not_to_contain_text("days")
+        expect(tab.locator("#next-hour")).to_contain_text("on air")
 
 
-def test_the_timing_advance_card_follows_a_load(still, page):
+def test_the_timing_advance_card_follows_a_load(still, tab):
     load = slotcast("load", "--subject", "ta", "--url", still.url, "--seconds", 1)
     assert load.returncode == 0, load.stderr
-    visit(page, still)
+    visit(tab, still)
     for term in ("Verdicts", "Misses"):
-        expect(fact(page, "timing-advance", term)).to_have_text(re.compile(r"[\d,]+ of [\d,]+"))
+        expect(fact(tab, "timing-advance", term)).to_have_text(re.compile(r"[\d,]+ of [\d,]+"))
 
 
-def test_the_timing_advance_form_shows_the_answer_or_the_refusal(still, page):
+def test_the_timing_advance_form_shows_the_answer_or_the_refusal(still, tab):
     held = {"ta_index": 12, "rsrp_dbm": -91, "age_s": 40}
     body = {"rsrp_dbm": -97.5, "history": [held], "scs_khz": 15, "cell_radius_m": 2500}
     expected = still.post("/ta/predict", json=body).json()["ta_index"]
-    page.goto(still.url)
-    page.click("#ta-form button")
-    expect(page.locator("#ta-answer")).to_contain_text(f"Use TA {expected} ")
-    page.fill("[name=rsrp]", "20")
-    page.click("#ta-form button")
-    expect(page.locator("#ta-answer")).to_contain_text("rsrp_dbm: ")
+    tab.goto(still.url)
+    tab.click("#ta-form button")
+    expect(tab.locator("#ta-answer")).to_contain_text(f"Use TA {expected} ")
+    tab.fill("[name=rsrp]", "20")
+    tab.click("#ta-form button")
+    expect(tab.locator("#ta-answer")).to_contain_text("rsrp_dbm: ")

@@ -8,17 +8,19 @@ from numpy.typing import NDArray
 
 from models.rach import backoff, barring, layout
 from models.rach.expectation import Expectation
-from models.rach.forecast import Forecast
+from models.rach.forecast import FLAG_PROBABILITY, Forecast
 from models.rach.inputs import Floats
 
 _STIRRING = math.log(0.7 + 0.5)  # as in `log_demand`: below this load nothing is worked out
+_WATCHED_WINDOWS = [0, 4]
 # Near capacity, chance alone makes a cell look overloaded for a moment, and acting on that costs
 # more than it saves. So as its usual load goes through this range, a cell needs ever more backlog.
 _BUSY_RANGE = (0.68, 0.8)
 _PROOF_S, _PROOF_SLOTS = 1.0, 40
 _BACKOFF_FROM = 0.9  # of capacity, in the next step
 _BACKOFF_UNTIL = 1.0  # attempts over capacity
-_ABSORBED = 1.0  # the backlog that backoff can hold, as a share of its length
+# A backoff holds a backlog of about its own length, which forgives a plan that bars too little.
+_PLAN_CAUTION = (0, 1), (1.12, 1)  # by that length in seconds
 _SETTLES_S = 10  # for this long after a raised backoff, the one in force is not taken as usual
 _MOST_BACKLOG_S = 600
 
@@ -38,6 +40,13 @@ def last(tracking: NDArray[np.void]) -> tuple[Floats, Floats]:
     return percent / 100, backoff_ms
 
 
+def withdraw(tracking: NDArray[np.void]) -> tuple[Floats, Floats]:
+    """As `last`, after an update in which no cell asked for advice."""
+    tracking["advised_probability"] = tracking["advised_backoff_ms"] = 0
+    nothing = np.full(len(tracking), np.nan)
+    return nothing, nothing
+
+
 def forget(tracking: NDArray[np.void], rows: NDArray[np.bool_], conditions: Floats) -> None:
     """Blank these cells. One whose backoff in force was our advice keeps its usual one."""
     ours = rows & (last(tracking)[1] == conditions[:, layout.BACKOFF_MS])
@@ -52,100 +61,94 @@ def advise(
     forecast: Forecast,
     expected: Expectation | None,
     conditions: Floats,
-    levers: Levers | None,
+    levers: Levers,
     elapsed_s: Floats,
 ) -> None:
-    """Write each cell's advice into `tracking`."""
-    if levers is None:
-        tracking["advised_probability"] = tracking["advised_backoff_ms"] = 0
-        return
+    """Write each cell's advice into `tracking`. Only the cells that stir are worked out."""
     bars, backs_off = levers.delay_s >= 0, levers.max_backoff_ms >= 0
-    in_force_ms = conditions[:, layout.BACKOFF_MS]
-    usual_ms = tracking["usual_backoff_ms"]
-    np.copyto(usual_ms, in_force_ms, "same_kind", backs_off & (tracking["settling_s"] == 0))
+    usual_ms, settling_s = tracking["usual_backoff_ms"], tracking["settling_s"]
+    np.copyto(usual_ms, conditions[:, layout.BACKOFF_MS], where=backs_off & (settling_s == 0))
     planned = np.zeros((2, len(tracking)))  # demand when barring would act, and now
+    stirring = np.maximum(*forecast.log_demand[:, 1, _WATCHED_WINDOWS].T) > _STIRRING
+    stirring |= (conditions[:, layout.PASS_PROBABILITY] < 1) | (usual_ms > levers.max_backoff_ms)
+    stirring |= tracking["barred_s"] + settling_s + tracking["backlog_s"] > 0
     if expected:
         planned[0] = expected.demand(np.fmax(levers.delay_s, 0), elapsed_s)
         planned[1] = expected.demand(planned[1], elapsed_s)
+        stirring |= planned.any(axis=0)
 
-    stirring = forecast.log_demand[:, 1].max(axis=1) > _STIRRING
-    stirring |= (conditions[:, layout.PASS_PROBABILITY] < 1) | (usual_ms > levers.max_backoff_ms)
-    stirring |= (
-        tracking["barred_s"]
-        + tracking["settling_s"]
-        + tracking["backlog_s"]
-        + planned[0]
-        + planned[1]
-        > 0
-    )
+    factors, backoff_ms = np.ones(len(tracking)), usual_ms.astype(float)
     [rows] = (stirring & (bars | backs_off)).nonzero()
-    advised = np.ones(len(tracking)), usual_ms.astype(float)
     if len(rows):
-        cells, told = tracking[rows], Levers(*(np.fmax(lever[rows], 0) for lever in levers))
-        advised[0][rows], advised[1][rows] = _decide(
-            cells, forecast.of(rows), planned[:, rows], conditions[rows], told, elapsed_s[rows]
+        cells = _Stirring(tracking[rows], forecast.of(rows), conditions[rows], elapsed_s[rows])
+        max_ms = np.fmax(levers.max_backoff_ms[rows], 0)
+        if np.count_nonzero(backs_off):
+            backoff_ms[rows] = cells.backoff_ms(planned[1, rows], max_ms)
+        if np.count_nonzero(bars):
+            factors[rows] = cells.factor(planned[0, rows], np.fmax(levers.delay_s[rows], 0), max_ms)
+        tracking[rows] = cells.tracking
+    tracking["advised_probability"] = factors * bars
+    tracking["advised_backoff_ms"] = (backoff_ms + 1) * backs_off
+
+
+class _Stirring:
+    """Cells that may need help. Loads here are shares of what a cell can hold for long."""
+
+    def __init__(
+        self, tracking: NDArray[np.void], forecast: Forecast, conditions: Floats, elapsed_s: Floats
+    ) -> None:
+        self.tracking, self._forecast, self._conditions = tracking, forecast, conditions
+        self._elapsed_s, self._slot_ms = elapsed_s, conditions[:, layout.SLOT_MS]
+        self._in_force = np.fmin(conditions[:, layout.PASS_PROBABILITY], 1)
+        self._held, self._held_ms = last(tracking)
+        self._capacity, self._safe = barring.capacity_and_safe_share(conditions)
+        self._usual = usual = np.maximum(tracking["usual_load"], 0) / self._safe
+
+        backlog_s = tracking["backlog_s"] + (forecast.arrivals / self._safe - 1) * elapsed_s
+        self._backlog_s = np.minimum(np.maximum(backlog_s, 0), _MOST_BACKLOG_S)
+        tracking["backlog_s"] = self._backlog_s
+        chance = 3 * np.sqrt(usual / self._capacity / np.minimum(forecast.step_slots, 25))
+        proof_s = np.maximum(_PROOF_S, _PROOF_SLOTS * self._slot_ms / 1000)
+        self._overloaded = self._backlog_s > proof_s
+        self._proven = self._backlog_s >= proof_s * np.interp(usual + chance, _BUSY_RANGE, (0, 1))
+
+    def backoff_ms(self, planned: Floats, max_ms: Floats) -> Floats:
+        """Backoff comes first: it acts at once, and delays only the devices that collide."""
+        forecast, usual, tracking = self._forecast, self._usual, self.tracking
+        usual_ms, held_ms = tracking["usual_backoff_ms"].astype(float), np.fmax(self._held_ms, 0)
+        raised = held_ms > usual_ms
+        high = (np.exp(forecast.log_demand[:, 1, 0]) - 0.5) * self._in_force / self._safe
+        needed = (self._proven | raised) & (high > np.maximum(_BACKOFF_FROM, usual + 0.1))
+        needed |= self._overloaded | ((planned > 0) & (usual + planned > 1))
+        # It stays while more devices try than a short backoff could serve, or than usually try.
+        attempts = -np.log(1.001 - forecast.shares[:, 2, 0]) * forecast.preambles / self._capacity
+        crowded = attempts > np.maximum(_BACKOFF_UNTIL, 2.2 * usual**2 + 0.1)
+        needed |= raised & (crowded | (forecast.congested_by[:, 0] > FLAG_PROBABILITY))
+
+        wanted_ms = backoff.wanted(needed, held_ms, usual_ms, self._backlog_s, self._slot_ms)
+        wanted_ms = backoff.allowed(np.maximum(wanted_ms, usual_ms), max_ms, self._slot_ms)
+        advised_ms = np.maximum(wanted_ms, usual_ms * (usual_ms <= max_ms))
+        # A controller may be slow to take a long backoff away, and that must not become usual.
+        long_ms = np.maximum(usual_ms, np.minimum(max_ms, backoff.LEAST_RAISED_MS) / 2)
+        lingers = (tracking["settling_s"] > 0) & (self._conditions[:, layout.BACKOFF_MS] > long_ms)
+        settling_s = np.maximum(tracking["settling_s"] - self._elapsed_s, 0)
+        tracking["settling_s"] = np.where(
+            (advised_ms != usual_ms) | lingers, _SETTLES_S, settling_s
         )
-        tracking[rows] = cells
-    tracking["advised_probability"] = advised[0] * bars
-    tracking["advised_backoff_ms"] = (advised[1] + 1) * backs_off
+        return np.asarray(advised_ms)
 
-
-def _decide(
-    cells: NDArray[np.void],
-    forecast: Forecast,
-    planned: Floats,
-    conditions: Floats,
-    levers: Levers,
-    elapsed_s: Floats,
-) -> tuple[Floats, Floats]:
-    """The pass probability and the backoff. It brings the rest of `cells` up to date."""
-    slot_ms, usual_load = conditions[:, layout.SLOT_MS], cells["usual_load"]
-    in_force = np.fmin(conditions[:, layout.PASS_PROBABILITY], 1)
-    in_force_ms, usual_ms = (
-        conditions[:, layout.BACKOFF_MS],
-        cells["usual_backoff_ms"].astype(float),
-    )
-    held, held_ms = last(cells)
-    held, held_ms = np.where(np.isnan(held), in_force, held), np.fmax(held_ms, 0)
-    planned = planned + (planned > 0) * usual_load
-
-    backlog_s = cells["backlog_s"] + (forecast.arrivals - 1) * elapsed_s
-    backlog_s = np.minimum(np.maximum(backlog_s, 0), _MOST_BACKLOG_S)
-    proof_s = np.maximum(_PROOF_S, _PROOF_SLOTS * slot_ms / 1000)
-    capacity = layout.capacity(
-        *conditions[:, [layout.PREAMBLES, layout.GRANTS, layout.DETECTABLE]].T
-    )
-    chance = 3 * np.sqrt(np.abs(usual_load) / capacity / np.minimum(forecast.step_slots, 25))
-    proven = backlog_s >= proof_s * np.interp(usual_load + chance, _BUSY_RANGE, (0, 1))
-
-    # Backoff comes first: it acts at once, and delays only the devices that collide.
-    attempts = -np.log(1.001 - forecast.shares[:, 2, 0]) * forecast.preambles / capacity
-    draining = (attempts > np.maximum(_BACKOFF_UNTIL, 2.2 * usual_load**2 + 0.1)) | (
-        forecast.congested_by[:, 0] > 0.5
-    )
-    high = np.exp(forecast.log_demand[:, 1, 0]) - 0.5
-    raised = held_ms > usual_ms
-    needed = (proven | raised) & (high * in_force > np.maximum(_BACKOFF_FROM, usual_load + 0.1))
-    needed |= (raised & draining) | (planned[1] > 1) | (proven & (backlog_s > proof_s))
-    wanted_ms = backoff.wanted(needed, held_ms, usual_ms, backlog_s, slot_ms)
-    wanted_ms = backoff.allowed(np.maximum(wanted_ms, usual_ms), levers.max_backoff_ms, slot_ms)
-    usable_ms = np.where(usual_ms > levers.max_backoff_ms, 0, usual_ms)
-    backoff_ms = np.maximum(wanted_ms, usable_ms)
-
-    # Barring takes over what backoff cannot hold.
-    barred_s = barring.time_barred(cells["barred_s"], in_force, elapsed_s)
-    median, high = barring.demand_at(forecast.log_demand, levers.delay_s / forecast.step_s)
-    coming_s = backlog_s + np.maximum(median - 1, 0) * (levers.delay_s + 1)
-    absorbed_s = (
-        _ABSORBED * np.where(levers.max_backoff_ms > usual_ms, levers.max_backoff_ms, 0) / 1000
-    )
-    heeded = (proven & (coming_s >= absorbed_s)) | (np.minimum(held, in_force) < 1)
-    factor = barring.factor(median * heeded, high * heeded, planned[0], held, barred_s)
-
-    ours = (backoff_ms > usual_ms) | (
-        (cells["settling_s"] > 0)
-        & (in_force_ms > np.maximum(usual_ms, np.minimum(levers.max_backoff_ms / 2, 479)))
-    )
-    cells["settling_s"] = np.where(ours, _SETTLES_S, np.maximum(cells["settling_s"] - elapsed_s, 0))
-    cells["backlog_s"], cells["barred_s"] = backlog_s, np.maximum(barred_s, 0.01 * (factor < 1))
-    return factor, backoff_ms
+    def factor(self, planned: Floats, delay_s: Floats, max_backoff_ms: Floats) -> Floats:
+        """Barring takes over what backoff cannot hold."""
+        forecast, in_force = self._forecast, self._in_force
+        held = np.where(np.isnan(self._held), in_force, self._held)
+        barred_s = barring.time_barred(self.tracking["barred_s"], in_force, self._elapsed_s)
+        median, high = (
+            barring.demand_at(forecast.log_demand, delay_s / forecast.step_s) / self._safe
+        )
+        coming_s = self._backlog_s + np.maximum(median - 1, 0) * (delay_s + 1)
+        absorbed_s = max_backoff_ms / 1000 * (max_backoff_ms > self.tracking["usual_backoff_ms"])
+        heeded = (self._proven & (coming_s >= absorbed_s)) | (np.minimum(held, in_force) < 1)
+        planned = (planned + (planned > 0) * self._usual) * np.interp(absorbed_s, *_PLAN_CAUTION)
+        factors = barring.factor(median * heeded, high * heeded, planned, held, barred_s)
+        self.tracking["barred_s"] = np.maximum(barred_s, 0.01 * (factors < 1))  # keeps it stirring
+        return factors

@@ -10,7 +10,7 @@ LTE_AND_NR_MS = np.array([0, 10, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 96
 NB_IOT_MS = np.array([0, *(256 * 2.0 ** np.arange(12))])
 _FASTEST_NB_IOT_SLOT_MS = 40
 
-_LEAST_RAISED_MS = 2048
+LEAST_RAISED_MS = 2048
 _EASING = 4  # a raised backoff falls by this factor an update, so that its backlog leaves gently
 
 
@@ -34,6 +34,6 @@ def wanted(
     needed: NDArray[np.bool_], held_ms: Floats, usual_ms: Floats, backlog_s: Floats, slot_ms: Floats
 ) -> Floats:
     """Where `needed`, long enough to spread the backlog; elsewhere a step down from `held_ms`."""
-    least_ms = np.maximum(np.maximum(_LEAST_RAISED_MS, 32 * slot_ms), 4 * usual_ms)
+    least_ms = np.maximum(np.maximum(LEAST_RAISED_MS, 32 * slot_ms), 4 * usual_ms)
     raised_ms = np.maximum(np.maximum(least_ms, 3000 * backlog_s), held_ms)
     return np.where(needed, raised_ms, held_ms / _EASING)

@@ -1,10 +1,12 @@
 """What access barring to broadcast, given the forecast of demand."""
 
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from models.rach import layout
 from models.rach.layout import DEMAND_WINDOWS
 
 # ac-BarringFactor of TS 36.331, and 1 for leaving the barring element out.
@@ -20,11 +22,22 @@ _CAUTION = (2, 0.5)  # times the step from the median demand to its 85th percent
 _EASING_MARGIN = (0.88, 0.95)
 _UNBARRED_WEIGHT = 0.3  # of a second, taken off that time for each second unbarred
 
+_SAFE_IF_BLIND = 0.78  # a receiver that goes blind collapses by chance nearer to its peak
+
 _PLAN_STEP_S = 0.5
 _BACK_AFTER = range(6, 11)  # steps: a barred device waits 0.7 to 1.3 times the barring time
 _PLANNED_SIZE = 1.1
 _PLANNED_LOAD = 0.95
 _LONGEST_DRAIN_STEPS = 1200
+
+
+def capacity_and_safe_share(conditions: NDArray[np.float64]) -> tuple[Any, Any]:
+    """A cell's capacity, and the share of it that the cell can hold for long."""
+    preambles, grants = conditions[..., layout.PREAMBLES], conditions[..., layout.GRANTS]
+    heard = layout.capacity(preambles, np.nan, conditions[..., layout.DETECTABLE])
+    capacity = np.fmin(heard, grants)
+    blind = np.minimum(_SAFE_IF_BLIND * heard / capacity, 1)
+    return capacity, np.where(conditions[..., layout.DETECTABLE] > 0, blind, 1)
 
 
 def allowed(wanted: ArrayLike) -> NDArray[np.float64]:
@@ -40,14 +53,11 @@ def time_barred(
     return np.asarray(np.clip(np.add(change_s, before_s), 0, _BARRED_RANGE_S[1]))
 
 
-def demand_at(
-    log_demand: NDArray[np.float32], windows: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The median and the high demand so many windows ahead, or in the last window."""
+def demand_at(log_demand: NDArray[np.float32], windows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The median and the high demand, [2, cells], so many windows ahead, or in the last window."""
     position = np.minimum(windows, DEMAND_WINDOWS - 1)[:, None, None]
     weights = np.maximum(1 - np.abs(np.arange(DEMAND_WINDOWS) - position), 0)
-    median, high = (np.exp(np.vecdot(log_demand, weights)) - 0.5).T
-    return median, high
+    return np.asarray(np.exp(np.vecdot(log_demand, weights)).T - 0.5)
 
 
 def factor(

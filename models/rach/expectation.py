@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from models.rach.bursts import BACKED_OFF, CHANNELS, COLLIDED, CONGESTED, LOAD, PASSED, SUCCEEDED
+from models.rach.bursts import CHANNELS, CONGESTED, LOAD, PASSED, SUCCEEDED
 from models.rach.forecast import Forecast
 from models.rach.timetable import (
     ENTRY,
@@ -18,12 +18,12 @@ from models.rach.timetable import (
     WEIGHT,
 )
 
-_SHARES = slice(SUCCEEDED, COLLIDED + 1)
+_FORETOLD = slice(SUCCEEDED, CONGESTED + 1)
 # A turn may be early or late by so many jitters, and is matched against the present at each.
-_SHIFTS = np.linspace(-2, 2, 7)
-_SHIFT_PRIOR = np.exp(-(_SHIFTS**2) / 2) / np.exp(-(_SHIFTS**2) / 2).sum()
-_MATCHED = [LOAD, SUCCEEDED, COLLIDED, PASSED, BACKED_OFF]
-_MATCH_SCALES = np.array([0.3, 0.12, 0.15, 0.2, 0.4], np.float32)
+_SHIFTS = np.linspace(-1.8, 1.8, 5)
+_SHIFT_PRIOR = (np.exp(-(_SHIFTS**2) / 2) / np.exp(-(_SHIFTS**2) / 2).sum()).astype(np.float32)
+_MATCH_SCALES = np.array([0.15, 0.05, 0.06, np.inf, 0.2, 0.4], np.float32)  # by channel
+_KEPT_CORRELATION = 0.3  # of the network's, where the memory has all the weight
 _UNLIKE = 0.01  # the likelihood below which the network knows better
 _PRESENT_FADES_S = 1.0  # how long a difference between the present and the memory lasts
 
@@ -101,8 +101,8 @@ class Expectation:
     ) -> Forecast:
         """The forecast, moved towards the remembered counts as far as the present matches them.
 
-        `present` is each cell's sample [cells, CHANNELS]. A missed turn, another burst on top or
-        other barring does not match, and leaves the network's forecast as it is.
+        `present` is each cell's sample [cells, CHANNELS]. A missed turn or other barring does not
+        match, and leaves the network's forecast as it is.
         """
         entries = self._entries
         ahead_s = forecast.knot_slots()[self._rows] * slot_ms[self._rows, None] / 1000
@@ -116,36 +116,41 @@ class Expectation:
         if not len(near):
             return forecast
         rows, ahead_s = self._rows[near], ahead_s[near].astype(np.float32)
-        present, probability = present[rows], entries["probability"][near]
+        present, probability = present[rows].T[..., None], entries["probability"][near]
+        shapes = entries["shape"][near].transpose(2, 0, 1).astype(np.float32, order="C")
         shifted_s = into_s[near, None] + _SHIFTS * entries["jitter_s"][near, None]
-        points = (shifted_s[..., None] + ahead_s[:, None]) / entries["step_s"][near, None, None]
-        # [entries, shifts, knots, channels]
-        remembered, known = _shapes_at(entries["shape"][near], points + LEAD_POINTS)
+        points = (shifted_s.astype(np.float32)[..., None] + ahead_s[:, None]) / entries["step_s"][
+            near, None, None
+        ] + LEAD_POINTS  # [entries, shifts, knots]
 
-        difference = (present[:, None] - remembered[:, :, 0]) * known[:, :, :1]
-        distance = np.square(difference[..., _MATCHED] / _MATCH_SCALES).sum(axis=2)
-        likelihood = _SHIFT_PRIOR * np.exp(-distance / 2)
-        # Once the load is up, the turn has come.
-        doubt = (1 - probability) * np.clip(2 - 2.5 * present[:, LOAD], 0, 1) + _UNLIKE
-        weights = (likelihood / (likelihood.sum(axis=1) + doubt)[:, None])[..., None] * known
-        fading = np.exp(-ahead_s / _PRESENT_FADES_S)[:, None, :, None]
-        remembered = np.clip(remembered + difference[:, :, None] * fading, 0, 1)
-        weights *= 1 - fading[..., 0] ** 2
+        now, known = _read(shapes, slice(CHANNELS), points[..., :1])
+        difference = (present - now[..., 0]) * known[..., 0]
+        scaled = difference / _MATCH_SCALES[:, None, None]
+        likelihood = _SHIFT_PRIOR * (1 + np.square(scaled).sum(axis=0) / 10) ** -5  # Student's t
+        # More load than remembered is only another burst on top. Less, or other levers, is not.
+        unlike = np.square(scaled[PASSED:]).sum(axis=0) + np.square(np.minimum(scaled[LOAD], 0))
+        match = np.exp(-unlike.min(axis=1) / 2)
+        doubt = (1 - probability) * np.clip(2 - 2.5 * present[LOAD, :, 0], 0, 1) + _UNLIKE
+        trust = match / (match + doubt) / likelihood.sum(axis=1)
+        remembered, known = _read(shapes, _FORETOLD, points)
+        fading = np.exp(-ahead_s / _PRESENT_FADES_S)[:, None]
+        remembered = np.clip(remembered + difference[_FORETOLD, ..., None] * fading, 0, 1)
+        weights = (likelihood * trust[:, None])[..., None] * known
+        weights *= 1 - fading**2
         rest = 1 - weights.sum(axis=1)  # the network's weight, [entries, knots]
 
-        shares = remembered[..., _SHARES]
-        shares = shares / np.maximum(shares.sum(axis=3, keepdims=True), 1)
-        shares = np.concatenate([shares, shares.sum(axis=3, keepdims=True)], axis=3)
-        own = forecast.shares[rows]
-        mean = np.einsum("esk,eskc->eck", weights, shares) + rest[:, None] * own
-        square = np.einsum("esk,eskc->eck", weights, shares**2) + rest[:, None] * own**2
-        spread = (square - mean**2) / np.maximum(mean * (1 - mean), 1e-3)
-        correlation = np.clip(
-            forecast.correlation[rows] * (0.3 + 0.7 * rest[:, None]) + spread, 1e-4, 0.9
-        )
-        by_then = np.maximum.accumulate(remembered[..., CONGESTED] * known, axis=2)
+        by_then = np.maximum.accumulate(remembered[2] * known, axis=2)
         congested_by = (weights * by_then).sum(axis=1) + rest * forecast.congested_by[rows]
         congested_by = np.maximum.accumulate(congested_by, axis=1)
+        shares, own = remembered, forecast.shares[rows]  # occupied takes the third place
+        shares[2] = shares[0] + shares[1]
+        shares /= np.maximum(shares[2], 1)
+        mean = np.einsum("esk,cesk->eck", weights, shares) + rest[:, None] * own
+        square = np.einsum("esk,cesk->eck", weights, shares**2) + rest[:, None] * own**2
+        # The intervals widen by as much as the shifts and the network disagree.
+        spread = (square - mean**2) / np.maximum(mean * (1 - mean), 1e-3)
+        kept = _KEPT_CORRELATION + (1 - _KEPT_CORRELATION) * rest[:, None]
+        correlation = np.clip(forecast.correlation[rows] * kept + spread, 1e-4, 0.9)
 
         order = np.argsort(-rest.sum(axis=1))  # of a cell's entries, the best match stays
         changed = {"shares": mean, "correlation": correlation, "congested_by": congested_by}
@@ -155,14 +160,14 @@ class Expectation:
         return replace(forecast, **changed)
 
 
-def _shapes_at(
-    shapes: NDArray[np.float16], points: NDArray[np.float64]
+def _read(
+    shapes: NDArray[np.float32], channels: slice, points: NDArray[np.float32]
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-    """Each shape between its points, [*points.shape, CHANNELS], and where it was recorded."""
+    """Shapes [channels, entries, POINTS] between their points, and where they were recorded."""
     below = np.clip(np.floor(points), 0, POINTS - 2)
-    flat = shapes.astype(np.float32).reshape(-1, WEIGHT + 1)
-    index = below.astype(int) + POINTS * np.arange(len(shapes))[:, None, None]
-    low, high = flat.take(index, axis=0), flat.take(index + 1, axis=0)
-    part = (points - below).astype(np.float32)
-    known = (low[..., WEIGHT] * high[..., WEIGHT] > 0) & (part >= 0) & (part <= 1)
-    return (low + (high - low) * part[..., None])[..., :CHANNELS], known
+    index = below.astype(np.intp) + POINTS * np.arange(len(points))[:, None, None]
+    flat, part = shapes.reshape(len(shapes), -1), points - below
+    spanned = flat[WEIGHT, :-1] * flat[WEIGHT, 1:] > 0
+    known = spanned.take(index) & (part >= 0) & (part <= 1)
+    values = flat[channels]
+    return values.take(index, axis=1) + np.diff(values).take(index, axis=1) * part, known

@@ -74,7 +74,7 @@ def advance(
         memory, timetables = memory.copy(), list(timetables)
         *earlier, (_, fresh) = _pieces(fresh)
         for rows, piece in earlier:
-            part = Kept(memory[rows], tracking[rows], [timetables[row] for row in rows])
+            part = Kept(memory[rows], tracking[rows], [timetables[row] for row in rows.tolist()])
             part, _, _ = _observe(predictor, part, piece, piece.slots * slot_s[rows])
             memory[rows], tracking[rows] = part.memory, part.tracking
             for row, timetable in zip(rows.tolist(), part.timetables, strict=True):
@@ -83,14 +83,19 @@ def advance(
     kept, forecast, expected = _observe(
         predictor, Kept(memory, tracking, timetables), fresh, last_s
     )
-    advice.advise(tracking, forecast, expected, conditions, levers, elapsed_s)
-    return kept, _outlook(tracking, forecast, expected, conditions)
+    if levers:
+        advice.advise(tracking, forecast, expected, conditions, levers, elapsed_s)
+        advised = advice.last(tracking)
+    else:
+        advised = advice.withdraw(tracking)
+    return kept, Outlook(*_foresee(forecast, expected, conditions), *advised)
 
 
 def read(predictor: Predictor, kept: Kept, conditions: NDArray[np.float64]) -> Outlook:
     """What the last `advance` gave."""
     forecast = predictor.forecast(kept.memory, conditions)
-    return _outlook(kept.tracking, forecast, _expected(kept.tracking, kept.timetables), conditions)
+    expected = _expected(kept.tracking, kept.timetables)
+    return Outlook(*_foresee(forecast, expected, conditions), *advice.last(kept.tracking))
 
 
 def _observe(
@@ -103,9 +108,11 @@ def _observe(
     watch.follow_load(tracking, forecast.arrivals, elapsed_s)
     expected = _expected(tracking, timetables)
     watch_s = expected.watch_s(elapsed_s) if expected else None
-    changed = watch.record(tracking, timetables, forecast, fresh.conditions, elapsed_s, watch_s)
-    if changed:
-        timetables = _with(timetables, changed)
+    changed, reviewed = watch.record(
+        tracking, timetables, forecast, fresh.conditions, elapsed_s, watch_s
+    )
+    timetables = _with(timetables, changed)
+    if reviewed:
         expected = _expected(tracking, timetables)
     return Kept(memory, tracking, timetables), forecast, expected
 
@@ -114,17 +121,14 @@ def _expected(tracking: NDArray[np.void], timetables: Sequence[bytes]) -> Expect
     return Expectation(tracking, timetables) if np.count_nonzero(tracking["entries"]) else None
 
 
-def _outlook(
-    tracking: NDArray[np.void],
-    forecast: Forecast,
-    expected: Expectation | None,
-    conditions: NDArray[np.float64],
-) -> Outlook:
+def _foresee(
+    forecast: Forecast, expected: Expectation | None, conditions: NDArray[np.float64]
+) -> tuple[Forecast, NDArray[np.void]]:
     if not expected:
-        return Outlook(forecast, np.zeros(len(tracking), RECURRING), *advice.last(tracking))
+        return forecast, np.zeros(len(conditions), RECURRING)
     present = watch.samples_of(forecast, conditions)
     blended = expected.blend(forecast, present, conditions[:, layout.SLOT_MS])
-    return Outlook(blended, expected.recurring(forecast.arrivals), *advice.last(tracking))
+    return blended, expected.recurring(forecast.arrivals)
 
 
 def _with(timetables: Sequence[bytes], changed: dict[int, bytes]) -> Sequence[bytes]:
@@ -147,5 +151,7 @@ def _pieces(fresh: FreshSlots) -> Iterator[tuple[NDArray[np.intp], FreshSlots]]:
     for later in reversed(range(int((-(-fresh.slots // size)).max()))):
         [rows] = (fresh.slots > later * size).nonzero()
         slots = np.minimum(fresh.slots - later * size, size)[rows]
-        ends = (fresh.ends - later * values)[rows]
-        yield rows, FreshSlots(fresh.counts, ends, slots, fresh.conditions[rows])
+        lengths = -(-slots // bin_slots[rows])
+        ends = lengths.cumsum()
+        index = ((fresh.ends - later * values)[rows] - ends).repeat(lengths) + np.arange(ends[-1])
+        yield rows, FreshSlots(fresh.counts.take(index, 1), ends, slots, fresh.conditions[rows])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.rach import bursts, hindsight
-from models.rach.barring import planned_demand
+from models.rach.barring import capacity_and_safe_share, planned_demand
 from models.rach.bursts import BACKED_OFF, BURST, CHANNELS, PASSED, SAMPLE, Burst
 
 MAX_ENTRIES = 4
@@ -59,6 +59,7 @@ class _Recording(NamedTuple):
     times_s: NDArray[np.float64]
     channels: list[NDArray[np.floating]]  # up to NEW
     usual_load: float
+    conditions: NDArray[np.float64]
 
 
 class Timetable:
@@ -73,7 +74,7 @@ class Timetable:
     def review(self, usual_load: float, conditions: NDArray[np.float64]) -> None:
         """Learn from the recording, and clear it."""
         times_s, load = self.samples["at_s"], hindsight.new_devices(self.samples, conditions)
-        recording = _Recording(times_s, [*self.samples["values"].T, load], usual_load)
+        recording = _Recording(times_s, [*self.samples["values"].T, load], usual_load, conditions)
         level = float(bursts.threshold(usual_load))
         for burst in bursts.found_in(times_s.tolist(), load.tolist(), level):
             owners = [entry for entry in self.entries if self._claim(entry, burst, recording)]
@@ -219,6 +220,7 @@ def _learn_shape(entry: np.void, recording: _Recording, start_s: float) -> None:
     entry["overload_after_s"], entry["overload_s"] = (
         (over_s[0], over_s[-1] - over_s[0]) if len(over_s) else (0, 0)
     )
+    _, safe = capacity_and_safe_share(recording.conditions)
     entry["plan"], entry["plan_step_s"] = planned_demand(
-        load, step_s, usual_load, float(entry["jitter_s"]), PLAN_POINTS
+        load / safe, step_s, usual_load / safe, float(entry["jitter_s"]), PLAN_POINTS
     )

@@ -77,13 +77,16 @@ def record(
     conditions: NDArray[np.float64],
     elapsed_s: NDArray[np.float64],
     watch_s: NDArray[np.float64] | None,
-) -> dict[int, bytes]:
-    """Record the cells in a burst or about to have one. Returns the timetables that change."""
+) -> tuple[dict[int, bytes], bool]:
+    """Record the cells in a burst or about to have one.
+
+    Returns the timetables that change, and whether any changes in more than its recording.
+    """
     levels = bursts.threshold(tracking["usual_load"])
     watched = np.logical_or(forecast.arrivals > levels, tracking["recording_s"])
     [rows] = (watched if watch_s is None else np.logical_or(watched, watch_s)).nonzero()
     if not len(rows):
-        return {}
+        return {}, False
     cells, levels = tracking[rows], levels[rows]
     samples = np.empty(len(rows), SAMPLE)
     samples["at_s"], samples["values"] = cells["clock_s"], samples_of(forecast, conditions)[rows]
@@ -93,7 +96,7 @@ def record(
         left_s = np.maximum(left_s, watch_s[rows])
     tracking["recording_s"][rows] = left_s
 
-    changed = {}
+    changed, reviewed = {}, False
     sizes = zip(cells["entries"].tolist(), cells["remembered"].tolist(), strict=True)
     packed = samples.view(f"V{SAMPLE.itemsize}").tolist()
     for index, (row, size, sample, going_on) in enumerate(
@@ -109,5 +112,5 @@ def record(
             timetable.review(float(cells["usual_load"][index]), conditions[row])
         tracking["entries"][row] = len(timetable.entries)
         tracking["remembered"][row] = len(timetable.history)
-        changed[row] = bytes(timetable)
-    return changed
+        changed[row], reviewed = bytes(timetable), True
+    return changed, reviewed

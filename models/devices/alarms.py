@@ -6,13 +6,16 @@ The constants trade false alarms against the wait, on the simulated `field` flee
 import numpy as np
 from numpy.typing import NDArray
 
-from models.devices.gaps import Steps
+from models.devices.forecast import ALL_BUT_SURE, LATEST, VERY_LATE
+from models.devices.gaps import Gaps, Steps
 from models.devices.history import CAPACITY, JOINS, History
 from models.devices.profiles import outages
 from models.devices.silences import LONG_GAPS, Silences
 
 MISSED_FRAMES = 2
 _GRACE = 1.1
+_IRREGULAR = 2.2  # the forecast's ninth decile, in median gaps
+_BEYOND_SHOWN = 3
 _UNKNOWN_PERIOD_S = 86400
 
 _FALSE_ALARMS = 0.02  # the chance of a run of losses that is not excused
@@ -21,7 +24,7 @@ _RECENT_UPLINKS = 8  # a link fades, so its loss over about this many counts as 
 _WEIGHTS = np.exp(np.arange(1 - CAPACITY, 1)[:, None] / [_RECENT_UPLINKS, np.inf])
 _MOST_EXCUSED_FRAMES = 20
 
-SEVERAL = 3
+_SEVERAL = 3
 _SHORT_PERIODS = 10  # up to this long, a silence needs no pattern to be a habit
 _MEMORY_PERIODS, _MEMORY_LENGTHS = 200, 30  # a silence is recent within either
 _ALIKE = 1.25  # the ratio of two silences' lengths
@@ -41,6 +44,18 @@ def overdue_while_new(history: History, times: NDArray[np.float64], missed_frame
     return min(history.joins, default=np.nan) + (missed_frames - 1 + _GRACE) * _UNKNOWN_PERIOD_S
 
 
+def latest_frame_s(quantiles_s: NDArray[np.float64], gaps: Gaps) -> NDArray[np.float64]:
+    """The latest that each device's next frame is expected, from its forecast.
+
+    A timer's far tail is a pause that it has seldom or never made, which is what to report. An
+    irregular device's is its ordinary behaviour. Both are held to gaps that the device has shown.
+    """
+    irregular = quantiles_s[:, LATEST] > _IRREGULAR * gaps.median_s
+    tail_s = np.where(irregular, quantiles_s[:, ALL_BUT_SURE], quantiles_s[:, VERY_LATE])
+    shown_s = gaps.median_s * np.exp(np.sort(gaps.log_ratio)[:, -_SEVERAL])
+    return np.asarray(np.minimum(tail_s, shown_s * np.where(irregular, _BEYOND_SHOWN, 2)))
+
+
 def patience_s(
     late_s: NDArray[np.float64],
     period_s: NDArray[np.float64],
@@ -52,7 +67,7 @@ def patience_s(
     nor the device's habits would explain. The arrays are [devices]."""
     short_s = _SHORT_PERIODS * period_s
     short = _is_recent(past, period_s) & (past.lengths_s <= short_s[:, None])
-    habit_s = _GRACE * np.partition(np.where(short, past.lengths_s, 0), -SEVERAL)[:, -SEVERAL]
+    habit_s = _GRACE * np.partition(np.where(short, past.lengths_s, 0), -_SEVERAL)[:, -_SEVERAL]
     pauses_s = np.where(past.lengths_s > LONG_GAPS * period_s[:, None], past.lengths_s, 0)
     counts = np.count_nonzero(pauses_s, axis=1)
     if len(rows := np.flatnonzero(counts > 1)):
@@ -105,13 +120,13 @@ def _pause_s(
         ahead_s = _wrapped(-ages_s, clock_s)  # from now to the time at which it began
         apart_s = np.abs(_wrapped(ahead_s[:, :, None] - ahead_s[:, None], clock_s))
         together = (alike & (apart_s <= slack_s[..., None])).sum(axis=2)
-        enough = together >= np.maximum(_ON_THE_CLOCK * count, SEVERAL - most)
+        enough = together >= np.maximum(_ON_THE_CLOCK * count, _SEVERAL - most)
         clocked = enough & (4 * slack_s < clock_s)
         timed |= clocked
         due &= ~clocked | (np.abs(ahead_s) <= slack_s)
         early_s = np.where(clocked, ahead_s, early_s)
     pauses_s = _GRACE * lengths_s + np.maximum(early_s, 0) + period_s[:, None]
-    habit = timed | (most & (long_count >= SEVERAL))
+    habit = timed | (most & (long_count >= _SEVERAL))
     return np.where(habit & due, pauses_s, 0).max(axis=1), np.asarray(timed.any(axis=1))
 
 

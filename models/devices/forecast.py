@@ -12,7 +12,9 @@ TOLERANCE = 0.035  # a guess this close to the true gap is right
 LEVELS = np.array(
     [0.002, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.998]
 )
-EARLIEST, MEDIAN, LATEST, VERY_LATE = (LEVELS.tolist().index(p) for p in (0.1, 0.5, 0.9, 0.95))
+EARLIEST, MEDIAN, LATEST, VERY_LATE, ALL_BUT_SURE = map(
+    LEVELS.tolist().index, (0.1, 0.5, 0.9, 0.95, 0.99)
+)
 
 # A logistic kernel as three nested boxes, so that a mixture's distribution is piecewise linear.
 _HALF_WIDTHS, _SHARES = np.array([1.3, 2.85, 5.6]), np.array([0.31, 0.49, 0.2])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.devices import alarms, history
-from models.devices.forecast import LEVELS, VERY_LATE
+from models.devices.forecast import LEVELS
 from models.devices.gap_models import load_method
 from models.devices.gaps import SHORTEST_GAP_S, Gaps, enough, period_since_change, steps_of
 from models.devices.history import History
@@ -67,10 +67,7 @@ class Predictor:
         out["profile"] = np.where(ready, self.profiles.assign(traits), -1)
         out["joining"] = [each.joining for each in histories]
 
-        # The forecast's tail allows for a pause that the device has seldom or never made. That is
-        # what to report, so the wait is held to gaps that it has shown at its present period.
-        shown_s = median_s * np.exp(np.sort(gaps.log_ratio)[:, -alarms.SEVERAL])
-        late_s = np.minimum(out["quantiles_s"][:, VERY_LATE], np.where(changed, 0, 2 * shown_s))
+        late_s = np.where(changed, 0, alarms.latest_frame_s(out["quantiles_s"], gaps))
         since = np.fmin.reduce(np.where(current, times, np.nan), axis=1) * changed
         past = Silences.of(uplinks["time"], [each.silences for each in histories], since)
         patience_s = alarms.patience_s(late_s, period_s, steps, past, self._missed_frames)

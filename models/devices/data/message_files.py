@@ -18,6 +18,7 @@ from models.files.compressed import open_bytes
 from models.progress import track
 
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\{|\[\s*[]{])")
+_JSON_NAME = re.compile(r"(?i)\.(nd)?jsonl?(\.gz)?$")
 _NO_TIME = float("nan")
 _NO_UPLINK = "are neither an uplink nor a join"
 _UNREAD = "cannot be read"
@@ -25,21 +26,22 @@ _UNREAD = "cannot be read"
 
 def holds_json(path: Path) -> bool:
     with open_bytes(path) as file:
-        return bool(_JSON_START.match(file.read(io.DEFAULT_BUFFER_SIZE)))
+        start = file.read(io.DEFAULT_BUFFER_SIZE)
+    return bool(_JSON_START.match(start) or (start.strip() and _JSON_NAME.search(path.name)))
 
 
 def _messages(path: Path, file: BinaryIO) -> Iterator[tuple[str, int, bytes]]:
     """Each message's text, after the unit and the number of its place."""
-    lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
-    number, first = next(lines)
-    first = first.removeprefix(codecs.BOM_UTF8).strip()
-    if first.startswith(b"{") and first.endswith(b"}"):
+    unmarked = (line.removeprefix(codecs.BOM_UTF8).strip() for line in file)
+    lines = ((number, line) for number, line in enumerate(unmarked, 1) if line)
+    number, first = next(lines, (1, b"[]"))
+    if not first.startswith(b"[") and (first.endswith(b"}") or not first.startswith(b"{")):
         yield "line", number, first
         yield from (("line", number, line) for number, line in lines)
         return
     text = first + b"\n" + file.read()
     try:
-        is_array = text.lstrip().startswith(b"[")
+        is_array = text.startswith(b"[")
         items = msgspec.json.decode(text if is_array else b"[%b]" % text, type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(

@@ -154,6 +154,8 @@ def test_a_folder_is_read_whole_and_what_is_left_out_is_told(tmp_path, caplog):
         (json.dumps([chirp(fCnt=-1)]), "item 1: fCnt"),
         ('[{"a": 1}, {', "should hold one JSON object"),
         ("[]", "found no uplink"),
+        ("# a comment", "line 1: expected value"),
+        (" ", "is empty"),
     ],
 )
 def test_a_file_with_nothing_to_read_says_why(tmp_path, text, told):

@@ -191,8 +191,11 @@ class Episodes:
 
     def check(self, replica, nothing_lost=True):
         while True:
-            page = replica.get("/events", params={"cursor": self._cursor}).raise_for_status().json()
-            if not page["events"]:
+            response = replica.get("/events", params={"cursor": self._cursor})
+            if response.status_code == 503:  # a cluster client may still ask a former master
+                replica.wait_for_store()
+                continue
+            if not (page := response.raise_for_status().json())["events"]:
                 break
             self._cursor = page["cursor"]
             for event in page["events"]:

@@ -11,6 +11,7 @@ from threading import Timer
 from harness.cluster import Cluster
 from harness.processes import Redis, Service, wait_until
 
+_TIMEOUT_S = 1  # long enough that a busy machine does not look like a fault
 _HEADERS = "host: 127.0.0.1\r\ncontent-type: application/json\r\n"
 
 
@@ -22,7 +23,7 @@ class Fleet:
             self.store = stack.enter_context(Cluster() if store == "cluster" else Redis())
             settings = {"redis_url": self.store.url}
         self.replicas = [
-            stack.enter_context(Service(**settings, store_timeout_s=None)) for _ in range(2)
+            stack.enter_context(Service(**settings, store_timeout_s=_TIMEOUT_S)) for _ in range(2)
         ]
 
     def running(self):

@@ -43,6 +43,8 @@ def fill(store, request):
 
 def test_an_old_store_opens_whole(start, store, request):
     service = start(Service(**fill(store, request), model_dir=OLD_MODEL))
+    # The releases stored no deadlines, and the cells' silence is noticed all the same.
+    wait_until(lambda: len(service.get("/events?type=cell.silent").json()["events"]) == 2)
     listed = {cell["cell_id"]: cell for cell in service.get("/cells").json()["cells"]}
     assert listed.keys() == CELLS.keys()
     for name, stored in CELLS.items():
@@ -72,8 +74,6 @@ def test_an_old_store_opens_whole(start, store, request):
     )
     device = service.get("/devices/sensor").json()
     assert (round(device["mean_gap_s"]), device["sf"], device["overdue"]) == (600, 9, True)
-    # The release stored no deadline for it.
-    wait_until(lambda: service.metric("slotcast_marked_streams", mark="overdue") == 1)
 
 
 def test_new_weights_warm_a_cell_again_and_a_newer_format_is_left_alone(start, redis, request):

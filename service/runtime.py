@@ -105,7 +105,7 @@ class Runtime:
         self._engines.append(engine)
         self._background.append(partial(_repeat, engine.tidy, _TIDY_EVERY_S))
         if kind.deadline_rule:
-            for task in (engine.wake_due, engine.follow_deadline_rule):
+            for task in (engine.deadlines.wake_due, engine.deadlines.follow_rule):
                 self._background.append(
                     partial(_repeat, partial(self._once_settled, task), _WAKE_EVERY_S)
                 )

@@ -1,7 +1,6 @@
 """One kind's streams: update, read, delete and scan them, and keep their store in order."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -13,12 +12,13 @@ from service.errors import ApiError, store_away
 from service.state import clock
 from service.state.batches import Outcome
 from service.state.cache import Cache
-from service.state.committer import Action, Committer
+from service.state.committer import Committer
+from service.state.deadlines import Deadlines
+from service.state.draft import Action
 from service.state.kind import Applied, Kind
 from service.state.link import StoreLink
 from service.state.metrics import StateMetrics
 from service.state.rounds import TURN_COST, Rounds
-from service.state.shared import SharedValue
 from service.state.store import Counts, StoreAwayError
 
 State = TypeVar("State")
@@ -27,7 +27,6 @@ Answers = TypeVar("Answers")
 
 _SCANNED_AT_ONCE = 500
 _AUDITED_AT_ONCE = 512
-_WOKEN_AT_ONCE = 1024
 _WALKED_AT_ONCE = 4096
 _CLOCK_TRUSTED_AFTER_S = 10  # a replica may start while its clock is wrong
 
@@ -57,12 +56,12 @@ class Engine(Generic[State, Requests, Answers]):
         self._rounds = Rounds(
             kind.round_cost, lambda: committer.streams + 2 * kind.round_cost <= max_streams
         )
+        self.deadlines = Deadlines(kind, link, self._cache, committer, self._rounds, self.scan)
         self._update = Action(kind.apply, renews=True)
         self._read_round = partial(committer.run, _READ)
         self._delete_round = partial(committer.run, _DELETE)
         self._scanning = asyncio.Lock()
         self._unaudited: list[str] = []
-        self._rule_followed = False
         self._expires_from = time.monotonic() + min(kind.expiry_s, _CLOCK_TRUSTED_AFTER_S)
 
     def update(
@@ -202,42 +201,3 @@ class Engine(Generic[State, Requests, Answers]):
         keys = self._unaudited[-_AUDITED_AT_ONCE:]
         del self._unaudited[-_AUDITED_AT_ONCE:]
         await self.read(keys)
-
-    async def wake_due(self) -> None:
-        """Wake the streams whose deadlines have passed."""
-        claim, query = self._store.claim_due, self._link.query
-        while keys := await query(claim, self._space, clock.surely_past(), _WOKEN_AT_ONCE):
-            await self._rounds.submit(self._wake_round, keys)
-
-    async def follow_deadline_rule(self) -> None:
-        """Wake every stream, unless the store's deadlines were set by the kind's present rule."""
-        if self._rule_followed:
-            return
-        rule = SharedValue(self._link, f"{self._kind.name} deadlines", str)
-        if await rule.get() != self._kind.deadline_rule:
-            async for keys, _ in self.scan():
-                if not all((await self._rounds.submit(self._wake_round, keys)).durable):
-                    raise StoreAwayError
-            await rule.replace(self._kind.deadline_rule)
-        self._rule_followed = True
-
-    async def _wake_round(self, keys: list[str], _: None) -> Outcome[None]:
-        strangers = [key for key in keys if key not in self._cache.entries]
-        outcome = await self._committer.run(Action(self._wake, wakes=True), keys, None)
-        for key in strangers:
-            self._cache.drop(key)
-        return outcome
-
-    def _wake(self, states: list[State | None], _: None, now: float) -> Applied[State, None]:
-        """`Kind.wake`, for streams of which some are gone."""
-        states, due_at, marks = [*states], [math.inf] * len(states), [""] * len(states)
-        present = {row: state for row, state in enumerate(states) if state is not None}
-        if not present:
-            return Applied(states, None, due_at=due_at, marks=marks)
-        rows, woken = list(present), self._kind.wake(list(present.values()), now)
-        for at, row in enumerate(rows):
-            states[row] = woken.states[at]
-            due_at[row] = max(woken.due_at[at], now + 0.01)  # or it would be woken without end
-            marks[row] = woken.marks[at] if woken.marks else ""
-        events = [(rows[at], event) for at, event in woken.events]
-        return Applied(states, None, events=events, due_at=due_at, marks=marks)

@@ -222,7 +222,8 @@ class Batcher(Generic[Operation, Result]):
 
     async def _work(self) -> None:
         while self._queue:
-            operations, waiting, room = [], [], TURN_COST
+            operations: list[Operation] = []
+            waiting, room = [], TURN_COST
             while self._queue and (not operations or self._queue[0][1] <= room):
                 operation, cost, done = self._queue.popleft()
                 operations.append(operation)

@@ -17,14 +17,14 @@ def test_silence_is_logged_once_by_whichever_replica_is_left(run, replica, clock
         await fleet[0].engine.update(keys[10:], [2] * 30)
         await fleet[0].engine.delete(keys[0])
         for clocks.both, quiet in ((9, []), (11, keys[1:10]), (15, keys[1:10]), (17, keys[1:])):
-            await asyncio.gather(*(one.engine.wake_due() for one in fleet))
+            await asyncio.gather(*(one.engine.deadlines.wake_due() for one in fleet))
             assert sorted(key for key, _ in await fleet[0].logged(types=["quiet"])) == sorted(quiet)
             assert (await fleet[1].engine.page("", 100, mark="quiet"))[0] == sorted(quiet)
         await fleet[1].add("5", 3)
         await fleet[1].engine.delete("6")
         assert await fleet[0].engine.count() == (38, {"quiet": 37})
         clocks.both = 28
-        await fleet[0].engine.wake_due()
+        await fleet[0].engine.deadlines.wake_due()
         assert await fleet[0].logged(subject="5") == [("5", it) for it in (1, "quiet", 3, "quiet")]
         clocks.both = 3605  # waking has put off no expiry
         assert [await fleet[0].held(key) for key in ("1", "10")] == [None, (1, 2)]
@@ -40,7 +40,7 @@ def test_a_steady_feed_seldom_moves_its_deadline_and_is_never_woken(run, replica
         for number in range(100):
             clocks.both = number / 2
             await one.add("a", number)
-            await one.engine.wake_due()
+            await one.engine.deadlines.wake_due()
 
     run(scenario())
     assert len(one.store.committed) == 100
@@ -52,15 +52,15 @@ def test_streams_stored_without_deadlines_or_in_an_outage_get_them(run, replica,
     async def scenario():
         await replica(deadline_rule="").add("old", 1)
         one = replica()
-        await one.engine.follow_deadline_rule()
+        await one.engine.deadlines.follow_rule()
         one.link.up = False
         await one.add("unsaved", 1)
         await one.recover()
         clocks.both = 11
-        await one.engine.wake_due()
+        await one.engine.deadlines.wake_due()
         assert sorted(await one.logged(types=["quiet"])) == [("old", "quiet"), ("unsaved", "quiet")]
         restarted = replica()
-        await restarted.engine.follow_deadline_rule()
+        await restarted.engine.deadlines.follow_rule()
         assert [writes.keys for writes in restarted.store.committed] == [["journal deadlines"]]
 
     run(scenario())
@@ -75,7 +75,7 @@ def test_the_log_is_read_in_pages_by_type_and_subject_until_it_expires(run, repl
             await one.add("ab"[number % 2], number)
         await log.tidy()
         clocks.both = 11
-        await one.engine.wake_due()
+        await one.engine.deadlines.wake_due()
         numbers, cursor = [], ""
         for _ in range(4):
             events, cursor = await log.read(cursor, 2, types=["added"], subject="a")

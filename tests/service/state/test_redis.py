@@ -83,8 +83,8 @@ async def use_everything(replica_on, store, clocks):
     await one.engine.delete("0", *(f"unknown {n}" for n in range(60)))
     assert [await other.held(key) for key in keys] == [None] + [(1,)] * 39
     clocks.both = 11
-    await other.engine.follow_deadline_rule()
-    await other.engine.wake_due()
+    await other.engine.deadlines.follow_rule()
+    await other.engine.deadlines.wake_due()
     assert await other.engine.count() == (39, {"quiet": 39})
     assert await other.logged(subject="7") == [("7", 1), ("7", "quiet")]
     clocks.both = 100_000

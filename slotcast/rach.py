@@ -20,6 +20,8 @@ app.command(
     help="Train the forecaster on randomised simulated cells, or fine-tune it on your traces.",
 )
 
+_CLOCKED_CELLS = 12  # each runs for twenty minutes under every controller
+
 Study = Literal["baselines", "scenarios", "counters", "uncertainty", "control"]
 
 
@@ -109,7 +111,8 @@ def backtest(
     if html:
         html.parent.mkdir(parents=True, exist_ok=True)
     predictor = Predictor(ModelFolder.find("rach", model_dir, rach_model))
-    size = simulation.cells, simulation.slots, simulation.seed
+    long_run = study == "control" and simulation.scenario == "clocked" and not given("cells")
+    size = _CLOCKED_CELLS if long_run else simulation.cells, simulation.slots, simulation.seed
     subject, scored = f"Model {predictor.fingerprint} on simulated cells", None
     if study == "scenarios":
         tables = backtest.across_scenarios(predictor, *size)

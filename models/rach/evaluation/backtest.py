@@ -72,7 +72,7 @@ def against_baselines(scores: dict[str, Score]) -> list[ResultTable]:
             "raw",
             "Against raw counts, by horizon in slots (200 is 1 s at 5 ms)",
             raw,
-            "The number in a heading is the horizon. The last column is microseconds of CPU.",
+            "The number in a heading is the horizon. The cost is in microseconds (us) of CPU.",
         ),
         ResultTable(
             "filtered",

@@ -65,8 +65,8 @@ def warnings_table(scores: dict[str, Score]) -> ResultTable:
         "Episodes of congestion, and how early each was flagged",
         rows,
         "Early means that the flag was up when the episode began, and the lead is for how long. "
-        "Late means that it rose during the episode. The last column is false alarms again, for "
-        "each hour of one cell.",
+        "Late means that it rose during the episode. False alarms are also given for each hour "
+        "of one cell.",
     )
 
 

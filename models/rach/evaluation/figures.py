@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,8 @@ def _episodes(axes: Axes, rows: Rows) -> None:
         left += counts
     axes.barh(names, [-row["false_alarms"] for row in rows], color="grey", label="false alarms")
     axes.xaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
-    axes.set(xlabel="episodes", ylim=(len(rows) - 0.5, -2))
+    axes.set(xlabel="episodes", ylim=(len(rows) - 0.5, -1.5))
+    axes.legend(loc="upper center", ncols=2)
 
 
 def _reliability(axes: Axes, rows: Rows) -> None:
@@ -68,9 +70,10 @@ def _reliability(axes: Axes, rows: Rows) -> None:
 
 
 def _drops_against_delay(axes: Axes, rows: Rows) -> None:
-    styles = {"none": "ks", "fixed factor": "C1x", "proportional": "C2+", "forecast": "C0o-"}
-    for name, style in styles.items():
-        chosen = [row for row in rows if row["control"] == name]
+    styles = {"none": "ks", "forecast": "C0o"}
+    others = cycle(["C1x", "C2+", "C4^", "C5v"])
+    for name in dict.fromkeys(row["control"] for row in rows):
+        chosen, style = [r for r in rows if r["control"] == name], styles.get(name) or next(others)
         delays, drops = (
             [row[key] for row in chosen] for key in ("mean_delay_s", "dropped_percent")
         )
@@ -79,6 +82,7 @@ def _drops_against_delay(axes: Axes, rows: Rows) -> None:
     axes.plot(
         served["mean_delay_s"], served["dropped_percent"], "C3*", markersize=14, label="as served"
     )
+    axes.locator_params("x", nbins=5)
     axes.set(xlabel="mean access delay, s", ylabel="devices dropped, %", xlim=0, ylim=0)
 
 
@@ -161,4 +165,5 @@ def plot(tables: Sequence[ResultTable], score: Score | None, folder: Path) -> No
             title, draw = _PLOTS[table.name]
             with figure(folder / f"rach-{table.name}.png", title) as [axes]:
                 draw(axes, table.rows)
-                axes.legend()
+                if not axes.get_legend():
+                    axes.legend()

@@ -10,7 +10,7 @@ from service.state import clock
 
 DeviceFilter = Literal["all", "overdue"]
 
-_REST_PER_SCAN = 4  # so a view takes a fifth of the time at most, however many are watching it
+_REST_PER_SCAN = 15  # so a view takes 6% of the time at most, however many are watching it
 
 
 class DeviceReads:

@@ -6,6 +6,7 @@ import { count } from "./format.js";
 
 const STEP_ROWS = 100;
 const MAX_ROWS = 1000;
+const TYPING_MS = 150;
 
 // `name` is the section's id, and the address's parameter for its filter.
 export class Listing {
@@ -20,7 +21,11 @@ export class Listing {
       this.#markFilter();
       onChange();
     };
-    this.#part("input").addEventListener("input", changed);
+    let typing;
+    this.#part("input").addEventListener("input", () => {
+      clearTimeout(typing);
+      typing = setTimeout(changed, TYPING_MS);
+    });
     this.#part(".more").addEventListener("click", () => {
       this.#limit = Math.min(2 * this.#limit, MAX_ROWS);
       onChange();

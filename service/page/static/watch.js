@@ -3,8 +3,7 @@
 import { Refusal } from "./api.js";
 import { element, update } from "./dom.js";
 
-// However slow a read is, this page spends at most a third of its time waiting for it.
-const REST_PER_READ = 2;
+const OVERDUE_MS = 5000;
 const NO_ANSWER = "Not known: the service is not answering.";
 const watches = [];
 
@@ -48,15 +47,16 @@ export class Watch {
   }
 
   async refresh() {
-    const [turn, started] = [this.stop(), performance.now()];
+    const turn = this.stop();
     if (document.hidden) return this.withdraw("");
+    this.#timer = setTimeout(() => this.withdraw("Not known: waiting for an answer."), OVERDUE_MS);
     const { answer, error } = await Promise.resolve(this.read()).then(
       (answer) => ({ answer }),
       (error) => ({ error }),
     );
     if (turn !== this.#turn) return;
-    const restMs = error ? 0 : Math.min(REST_PER_READ * (performance.now() - started), 4 * this.everyMs);
-    this.#timer = setTimeout(() => this.refresh(), Math.max(this.everyMs, restMs));
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.refresh(), this.everyMs);
     if (error instanceof Refusal) {
       this.withdraw(error.message[0].toUpperCase() + error.message.slice(1));
       refusals.dispatchEvent(new Event(error.status));

@@ -12,7 +12,8 @@ from cyclopts import App
 from benchmarks.rivals import ours, tables
 from benchmarks.rivals.base import AsMethod, step_means
 from benchmarks.rivals.candidates import CANDIDATES
-from models.rach.data.reading import FileOptions, read_traces
+from models.rach.data.file_options import FileOptions
+from models.rach.data.reading import read_traces
 from models.rach.evaluation.scoring import mse_columns, score
 from models.rach.evaluation.simulated import traces_of
 from models.rach.evaluation.truth import Truth

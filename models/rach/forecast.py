@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from models.rach import intervals
-from models.rach.inputs import Steps
+from models.rach.inputs import SLOTTED, Steps
 from models.rach.knots import to_values
 from models.rach.layout import MAX_HORIZON_SLOTS, warning_slots
 
@@ -120,7 +120,9 @@ class Forecast:
         knots = len(to_values(self.steps.knots, int(self.step_slots.min()), *shape))
         correlation = self.correlation[:, :series, :knots]
         preambles = self.preambles[:, None, None]
-        bounds = intervals.bounds(coverage, preambles, self.shares[:, :series, :knots], correlation)
+        # Released folders keep the very bounds that they gave; the table is sometimes a count off.
+        find = intervals.exact_bounds if self.steps is SLOTTED else intervals.bounds
+        bounds = find(coverage, preambles, self.shares[:, :series, :knots], correlation)
         lower, upper = (self._values(bound, *shape) for bound in bounds)
         mean = self.counts(*shape, series)
         if resolution_slots == 1:

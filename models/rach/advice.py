@@ -10,13 +10,15 @@ from models.rach import backoff, barring, layout
 from models.rach.expectation import Expectation
 from models.rach.forecast import FLAG_PROBABILITY, Forecast
 from models.rach.inputs import Floats
+from models.rach.layout import DEMAND_WINDOWS
 
 _STIRRING = math.log(0.7 + 0.5)  # as in `log_demand`: below this load nothing is worked out
 _WATCHED_WINDOWS = [0, 4]
 # Near capacity, chance alone makes a cell look overloaded for a moment, and acting on that costs
 # more than it saves. So as its usual load goes through this range, a cell needs ever more backlog.
 _BUSY_RANGE = (0.68, 0.8)
-_PROOF_S, _PROOF_SLOTS = 1.0, 40
+_PROOF_S = 1.0
+_PROOF_DEVICES = (0.3, 0.55, 0.8), (10, 25, 350)  # by usual load, where that takes longer
 _BACKOFF_FROM = 0.9  # of capacity, in the next step
 _BACKOFF_UNTIL = 1.0  # attempts over capacity
 # A backoff holds a backlog of about its own length, which forgives a plan that bars too little.
@@ -108,7 +110,8 @@ class _Stirring:
         self._backlog_s = np.minimum(np.maximum(backlog_s, 0), _MOST_BACKLOG_S)
         tracking["backlog_s"] = self._backlog_s
         chance = 3 * np.sqrt(usual / self._capacity / np.minimum(forecast.step_slots, 25))
-        proof_s = np.maximum(_PROOF_S, _PROOF_SLOTS * self._slot_ms / 1000)
+        proof_slots = np.interp(usual, *_PROOF_DEVICES) / self._capacity
+        proof_s = np.maximum(_PROOF_S, proof_slots * self._slot_ms / 1000)
         self._overloaded = self._backlog_s > proof_s
         self._proven = self._backlog_s >= proof_s * np.interp(usual + chance, _BUSY_RANGE, (0, 1))
 
@@ -148,6 +151,8 @@ class _Stirring:
         coming_s = self._backlog_s + np.maximum(median - 1, 0) * (delay_s + 1)
         absorbed_s = max_backoff_ms / 1000 * (max_backoff_ms > self.tracking["usual_backoff_ms"])
         heeded = (self._proven & (coming_s >= absorbed_s)) | (np.minimum(held, in_force) < 1)
+        # Far beyond the forecast, only an overload that has lasted will still be there.
+        heeded &= delay_s < np.maximum(2 * DEMAND_WINDOWS * forecast.step_s, 4 * self._backlog_s)
         planned = (planned + (planned > 0) * self._usual) * np.interp(absorbed_s, *_PLAN_CAUTION)
         factors = barring.factor(median * heeded, high * heeded, planned, held, barred_s)
         self.tracking["barred_s"] = np.maximum(barred_s, 0.01 * (factors < 1))  # keeps it stirring

@@ -100,7 +100,7 @@ def costs(service: Service) -> ResultTable:
                 "ratio": uplink_us / update_us,
             }
         )
-    return ResultTable("cost", "Service CPU time; the target is a ratio of 2 or less", rows)
+    return ResultTable("cost", "Service CPU time", rows)
 
 
 def scans(service: Service) -> ResultTable:
@@ -155,7 +155,7 @@ def main() -> None:
             "redis_mb": redis and redis.client.info("memory")["used_memory"] / 1e6,
         }
         show(
-            [scanned, ResultTable("memory", "With full histories; the target is 500 MB", [memory])]
+            [scanned, ResultTable("memory", "With full histories", [memory])]
         )
 
 

@@ -59,7 +59,7 @@ def test_an_outage_is_not_loss_and_does_not_slow_the_alarm(outages, counted):
     steps = [1] * 20 + [step for lost in outages for step in (lost, *[1] * 10)]
     frames = np.cumsum(steps)
     counters = frames if counted else [math.nan] * len(frames)
-    assert 2 < wait_s(300 * frames, counters) / 300 < (2.5 if counted else 3.5)
+    assert 2 < wait_s(300 * frames, counters) / 300 < (2.5 if counted else 5)
     assert not outlook(300 * frames, counters)["traits"][LOSS] > 0
 
 

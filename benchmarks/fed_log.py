@@ -18,6 +18,7 @@ import numpy as np
 
 from harness.processes import Service, slotcast
 from models.rach.data.file_options import FileOptions
+from models.rach.data.logs import LogReader
 from models.rach.data.reading import open_file, read_traces
 from models.rach.evaluation.forecasters import persistence_flag
 from models.rach.evaluation.scoring import share
@@ -44,7 +45,7 @@ def fed_flags(log: Path, url: str, options: list[str]) -> tuple[np.ndarray, np.n
 
 
 def plain_flags(log: Path, options: FileOptions) -> tuple[np.ndarray, np.ndarray]:
-    updates = list(open_file(log, options)[1])
+    updates = list(open_file(log, LogReader(log, options), options))
     flags = [
         persistence_flag(np.array([each.occupied]) / each.settings.bin_slots, options.preambles)[0]
         for each in updates

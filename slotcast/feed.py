@@ -68,15 +68,15 @@ def feed(
         link = stack.enter_context(closing(Link(target, follow, dispensable=implied)))
         stack.callback(commentary.sum_up)
         feeder = Feeder(link, cell_id, fields, reset, _print_answer if json else commentary.note)
-        if str(file) == "-":
-            feed_input(feeder, Pipe(sys.stdin.fileno()), LogReader("the input", options), follow)
-        elif file.is_fifo():
-            pipe = Pipe(stack.enter_context(file.open("rb")).fileno())
-            feed_input(feeder, pipe, LogReader(file, options), follow)
+        piped = str(file) == "-"
+        reader = LogReader("the input" if piped else file, options, feeder.has_fed)
+        if piped or file.is_fifo():
+            pipe = sys.stdin if piped else stack.enter_context(file.open("rb"))
+            feed_input(feeder, Pipe(pipe.fileno()), reader, follow)
         elif follow:
-            feed_input(feeder, FollowedFile(file), LogReader(file, options), live=True)
+            feed_input(feeder, FollowedFile(file), reader, live=True)
         else:
-            feed_file(feeder, file, options)
+            feed_file(feeder, file, reader, options)
 
 
 def _print_answer(_: "Update", answer: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from loadgen.feed.bookmarks import Bookmarks
 from loadgen.feed.link import Json, Link
 from models.errors import option
 from models.rach.data.counting import Update
+from models.rach.data.log_formats import Entry
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,11 @@ class Feeder:
     @property
     def known_until(self) -> int:
         return max((cell.known_until for cell in self._cells.values()), default=0)
+
+    def has_fed(self, first: Entry) -> bool:
+        """Whether a file that begins with this entry has a bookmark."""
+        ids = self._cell_id, f"{self._cell_id}-{first.cell}"
+        return not self._reset and any(first.landmark in Bookmarks(each).slots for each in ids)
 
     def post(self, origin: Origin, updates: Iterable[Update]) -> None:
         fresh = (update for update in updates if self._is_fresh(origin, update))

@@ -17,12 +17,12 @@ from models.rach.data.reading import assemble_all, open_file
 from models.rach.data.traces import Trace
 
 
-def feed_file(feeder: Feeder, path: Path, options: FileOptions) -> None:
-    if isinstance(opened := open_file(path, options), list):
+def feed_file(feeder: Feeder, path: Path, reader: LogReader, options: FileOptions) -> None:
+    if isinstance(opened := open_file(path, reader, options), list):
         counts = _Counts(assemble_all(opened, options), path)
         feeder.post(counts, counts.updates())
     else:
-        feeder.post(*opened)
+        feeder.post(reader, opened)
 
 
 def feed_input(feeder: Feeder, source: Input, reader: LogReader, live: bool) -> None:

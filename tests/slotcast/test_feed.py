@@ -71,6 +71,12 @@ def test_a_cell_gets_only_what_is_new_to_it(feed):
     assert next_slots(feed(another, "--json", "--reset")[1]) == [50, 100]
 
 
+def test_a_log_is_taken_up_again_in_the_format_that_it_was_begun_in(feed):
+    assert next_slots(feed(metrics_text([0] * 3), "--json")[1]) == [100, 200, 300]
+    grown = metrics_text([0, 0, 0, 50]) + log_text([1] * 50, ["ocudu-phy"], first=300)
+    assert next_slots(feed(grown, "--json")[1]) == [400]
+
+
 def test_a_gap_longer_than_a_cell_is_kept_starts_it_afresh(feed):
     text = log_text([1] * 100) + log_text([1] * 100, first=10**9)
     assert next_slots(feed(text, "--json")[1]) == [50, 100, 10**9 + 50, 10**9 + 100]

@@ -108,6 +108,11 @@ class Entry(NamedTuple):
     preambles: int
     restarted: bool = False  # the base station, since the entry before
 
+    @property
+    def landmark(self) -> str:
+        """Tells the file that it begins from other files."""
+        return repr(self[:4])
+
 
 class EntryFinder:
     """Takes a log's text piece by piece, in whole lines."""

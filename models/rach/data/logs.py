@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -56,8 +56,11 @@ class _Reading(NamedTuple):
 class LogReader:
     """Recognises the format, settles what it implies, and counts."""
 
-    def __init__(self, source: object, options: FileOptions) -> None:
-        self._source, self._options = source, options
+    def __init__(
+        self, source: object, options: FileOptions, is_known: Callable[[Entry], bool] | None = None
+    ) -> None:
+        """`is_known` says whether a file that begins with this entry has been read before."""
+        self._source, self._options, self._is_known = source, options, is_known
         self._reading: _Reading | None = None
         self._held: list[Entry] = []  # until there are enough to settle the settings
         self._counter: DetectionCounter | TotalCounter | None = None
@@ -109,9 +112,19 @@ class LogReader:
         options = self._options
         if options.format == DETECTIONS or (not options.format and starts_a_table(text)):
             return self._begin(TABLE, DetectionRows(options, self._preambles()))
-        if name := options.format or recognise(text, self._source):
+        if name := options.format or self._as_before(text) or recognise(text, self._source):
             options.refuse(FORMATS[name].title, "columns", "timezone")
             return self._begin(FORMATS[name], EntryFinder(FORMATS[name], self._preambles()))
+        return None
+
+    def _as_before(self, text: str) -> str | None:
+        """A live log that began with metrics alone may hold a better format by now."""
+        if not self._is_known:
+            return None
+        for name, log_format in FORMATS.items():
+            first = next(EntryFinder(log_format, self._preambles()).entries(text), None)
+            if first and self._is_known(first):
+                return name
         return None
 
     def _begin(self, log_format: LogFormat, finder: EntryFinder | DetectionRows) -> _Reading:
@@ -137,7 +150,7 @@ class LogReader:
         for entry in entries:
             yield from counter.count(entry)
             if self._new_file:
-                self._new_file, self.landmarks[repr(entry[:4])] = False, round(counter.position)
+                self._new_file, self.landmarks[entry.landmark] = False, round(counter.position)
             if seen_ms := reading.spacing.add(entry):
                 slot_ms = counter.settings.slot_ms
                 self._tell("spacing", log_settings.contradiction(self._source, slot_ms, seen_ms))

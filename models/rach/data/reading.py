@@ -4,7 +4,7 @@ import logging
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,12 +25,11 @@ from models.rach.data.traces import Trace, counted
 log = logging.getLogger(__name__)
 
 BINARY_SUFFIXES = (".npz", ".parquet", ".pq", ".xlsx")
-Log = tuple[LogReader, Iterable[Update]]
 
 
-def open_file(path: Path, options: FileOptions) -> Log | list[Rows]:
-    """A log's reader with its updates to come, or the rows of a file of counts."""
-    reader, suffix = LogReader(path, options), path.suffix.lower()
+def open_file(path: Path, reader: LogReader, options: FileOptions) -> Iterator[Update] | list[Rows]:
+    """A log's updates, as the reader makes them, or the rows of a file of counts."""
+    suffix = path.suffix.lower()
     if suffix == ".npz":
         options.refuse("an npz file", "format", "timezone")
         return list(npz_rows(path, options))
@@ -38,11 +37,11 @@ def open_file(path: Path, options: FileOptions) -> Log | list[Rows]:
         with open_bytes(path) as file:
             head = Lines().add(file.read(BLOCK_BYTES) + b"\n")
         if options.format or recognise(head, path) or looks_like_a_log(head[:100_000]):
-            return reader, log_updates(path, reader)
+            return log_updates(path, reader)
     refuse_slow_counters(path, (options.bin_slots or 1) * (options.slot_ms or USUAL_SLOT_MS) / 1000)
     table = read_rach_table(path, options)
     if options.format == DETECTIONS or holds_detections(table):
-        return reader, reader.read_table(table)
+        return reader.read_table(table)
     return list(table_rows(table, options))
 
 
@@ -50,10 +49,10 @@ def read_traces(paths: Sequence[Path], options: FileOptions) -> list[Trace]:
     """A cell's counts may be in any order, and in several files. Each log has cells of its own."""
     traces, rows = [], []
     for path in dict.fromkeys(paths):
-        if isinstance(opened := open_file(path, options), list):
+        if isinstance(opened := open_file(path, LogReader(path, options), options), list):
             rows += opened
         else:
-            traces += _log_traces(path, opened[1])
+            traces += _log_traces(path, opened)
     traces += assemble_all(rows, options)
     if not traces:
         hint = f"check {option('bin_slots')} and {option('slot_ms')}"

@@ -89,11 +89,14 @@ class SqliteStore:
                 ("marks", writes.marks, ""),
                 ("deletes", deletes, None),
             ):
-                for row in values.keys() - conflicts:
-                    key = space.name, writes.keys[row]
-                    db.execute(f"DELETE FROM {table} WHERE {_KEY}", key)
-                    if values[row] != none:
-                        db.execute(f"INSERT INTO {table} VALUES (?, ?, ?)", (*key, values[row]))
+                if values:
+                    rows = [
+                        (space.name, writes.keys[at], values[at])
+                        for at in values.keys() - conflicts
+                    ]
+                    db.executemany(f"DELETE FROM {table} WHERE {_KEY}", [row[:2] for row in rows])
+                    kept = [row for row in rows if row[2] != none]
+                    db.executemany(f"INSERT INTO {table} VALUES (?, ?, ?)", kept)
             if events := [event for row, event in writes.events if row not in conflicts]:
                 self.events.append(db, events)
             return conflicts

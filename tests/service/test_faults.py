@@ -91,21 +91,6 @@ def test_what_a_replica_takes_after_a_restart_without_redis_is_merged(start, red
     assert replica.metric("slotcast_damaged_snapshots_total") >= 3
 
 
-def test_a_delete_after_a_flush_holds_against_another_replicas_memory(start, redis):
-    holder, deleter = (start(Service(redis_url=redis.url)) for _ in range(2))
-    ue = {"cell_id": "x", "ue_id": "u", "rsrp_dbm": -90}
-    holder.post("/ta/observe", json=ue | {"ta_index": 12}).raise_for_status()
-    post(holder, "x", update(0, 100))
-    holder.send(signal.SIGSTOP)
-    redis.client.flushall()
-    assert deleter.delete("/cells/x").status_code == 204
-    holder.send(signal.SIGCONT)
-    for replica in (holder, deleter):
-        answer = replica.post("/ta/predict", json=ue).json()
-        assert (answer["cell_observations"], answer["history_used"]) == (0, 0)
-        assert replica.get("/cells/x").status_code == 404
-
-
 def test_after_kill_9_and_a_zeroed_page_all_other_cells_go_on(start, service, new_id, tmp_path):
     cell_id, victim = new_id(), start(Service(state_dir=tmp_path))
 

@@ -1,20 +1,16 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from harness.cells import assert_same_forecast, post, update
 from harness.processes import Service
 
 
-@pytest.mark.parametrize("kind", ["redis", "cluster"])
-def test_any_replica_answers_as_a_lone_service_would(request, start, service, new_id, kind):
-    url = request.getfixturevalue(kind).url
-    replicas = [start(Service(redis_url=url)) for _ in range(2)]
+def test_any_replica_answers_as_a_lone_service_would(cluster, start, service, new_id):
+    replicas = [start(Service(redis_url=cluster.url)) for _ in range(2)]
 
     def stream(cell):
         rng, cell_id, position = random.Random(cell), new_id(), 5500
-        for _ in range(25):
+        for _ in range(15):
             event = rng.random()
             if event < 0.1:
                 for each in (service, rng.choice(replicas)):

@@ -148,9 +148,10 @@ class LogReader:
             entries, self._held = self._held, []
         counter = self._counter
         for entry in entries:
-            yield from counter.count(entry)
-            if self._new_file:
+            updates = list(counter.count(entry))
+            if self._new_file:  # before the updates go out, whose taker looks for it
                 self._new_file, self.landmarks[entry.landmark] = False, round(counter.position)
+            yield from updates
             if seen_ms := reading.spacing.add(entry):
                 slot_ms = counter.settings.slot_ms
                 self._tell("spacing", log_settings.contradiction(self._source, slot_ms, seen_ms))

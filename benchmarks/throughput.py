@@ -6,10 +6,8 @@ Servers run on core 0; wrk and Redis on core 1. The cases alternate, and medians
 """
 
 import argparse
-import json
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -21,7 +19,7 @@ import psutil
 
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, cpu_seconds, paused, resident_bytes
 from harness.cells import as_columns, post_msgpack, redis_key, update
-from harness.processes import SLOTCAST, Process, Redis, Service, clean_environment, free_port
+from harness.processes import Process, Redis, Service, clean_environment, free_port
 from models.reports.results import ResultTable
 from slotcast.tables import show
 
@@ -93,34 +91,6 @@ def measure(server, traffic, seconds, redis=None):
         updates = min(updates, applied() - before)
     costs = {name: spent_s / max(updates, 1) * 1e6 for name, spent_s in cpu_s.items()}
     return result | {"updates_per_s": updates / result["seconds"], "redis_us": 0} | costs
-
-
-def busiest_share(server, process, seconds):
-    """The server's share of its core over its busiest `seconds`, until the process ends."""
-    samples = []
-    while process.poll() is None:
-        samples.append((time.monotonic(), cpu_seconds(server)))
-        time.sleep(0.25)
-    spans = zip(samples, samples[4 * seconds :], strict=False)
-    return max(
-        (cpu_s - cpu_before_s) / (now - then) for (then, cpu_before_s), (now, cpu_s) in spans
-    )
-
-
-def with_load_generator(every, seconds):
-    """Can `slotcast load`, on the driver's core, push as hard as wrk did just before it?"""
-    rows = []
-    for name, option in (("bulk JSON", "--bulk"), ("columns", "--columns")):
-        service, traffic = every[f"slotcast, {name}"]
-        by_wrk = measure(service, traffic, seconds)["updates_per_s"]
-        flat_out = ["--cells", "2000", "--speed", "100", "--seconds", str(seconds + 1), option]
-        command = [*DRIVER_CORE, *SLOTCAST, "load", "--url", service.url, "--json", *flat_out]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=clean_environment()) as load:
-            busy = busiest_share(service, load, seconds)
-            achieved = json.load(load.stdout)["rate"][0]["achieved_per_s"]
-        shares = {"share_of_wrk": achieved / by_wrk, "server_cpu_share": busy}
-        rows.append({"case": name, "updates_per_s": achieved, **shares})
-    return rows
 
 
 def fill(service, cells, prefix="cell"):
@@ -243,7 +213,6 @@ def main(peers_python, rounds, seconds, only):
                 with paused(*(each for each in pollers if each is not measured)):
                     results[name].append(measure(measured, traffic, run_s, redis))
         with paused(*pollers):
-            generator = [] if only else with_load_generator(chosen, seconds)
             model = [] if only else [model_alone(release, rounds)]
 
     rows = {name: summary(name, runs[1:]) for name, runs in results.items()}
@@ -258,7 +227,6 @@ def main(peers_python, rounds, seconds, only):
             ResultTable("ratios", "Ratios", ratios),
             ResultTable("model", "The predictor alone, an update", model),
             ResultTable("sizes", "A cell with no bursts", sizes),
-            ResultTable("generator", "Driven by slotcast load", generator),
         ]
     )
 

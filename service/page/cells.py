@@ -100,4 +100,7 @@ class CellReads:
         }
         if cell["status"] == "stale":
             view |= dict.fromkeys(("probability", "forecast", "advice", "recurring"))
+        elif burst := cell["recurring"]:  # from now, as in the ranking, not from the last update
+            starts_in_s = max(burst["starts_in_s"] - cell["silent_s"], 0)
+            view["recurring"] = burst | {"starts_in_s": starts_in_s}
         return CellView.model_validate(view)

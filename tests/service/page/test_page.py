@@ -330,10 +330,13 @@ def test_a_frozen_service_is_noticed_and_one_that_answers_is_not_blamed(still, t
     post_bulk(still, [update(0, 6000, cell_id="frozen")])
     visit(tab, still, "?cell=frozen")
     expect(fact(tab, "cell", "State")).to_contain_text("ready")
+    expect(tab.locator("#contact")).to_have_text("Live")
+    watching = "new MutationObserver(() => changes++).observe(contact, {childList: true})"
+    tab.evaluate(f"changes = 0; {watching}")
     tab.route("**/live/devices*", lambda _: None)  # one read that hangs is not lost contact
     tab.evaluate("() => { const end = Date.now() + 3500; while (Date.now() < end); }")
-    tab.wait_for_timeout(500)
-    assert tab.inner_text("#contact") == "Live"
+    expect(tab.locator("#now")).to_contain_text("waiting for an answer", use_inner_text=True)
+    assert tab.evaluate("changes") == 0
     still.send(signal.SIGSTOP)
     try:
         expect(tab.locator("#contact")).to_contain_text("Lost contact", timeout=10_000)

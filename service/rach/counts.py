@@ -89,7 +89,7 @@ def _series(values: Any, name: str, binned: bool) -> bytes:
                 and (packed := _to_msgpack(values)[1 + 2 * (len(values) > 15) :]).isascii()
             ):
                 return packed
-        except (OverflowError, RecursionError):
+        except (OverflowError, RecursionError, TypeError):
             pass
     try:
         numbers = _NUMBERS(values)

@@ -61,10 +61,10 @@ class _Schema:
         """Why it is not an object with only these fields."""
         if type(value) is not dict:
             return _refusal("dict_type", self.path)
-        unknown = next((name for name in value if name not in self.fields), _MISSING)
-        return (
-            None if unknown is _MISSING else _refusal("extra_forbidden", (*self.path, str(unknown)))
-        )
+        for name in value:
+            if name not in self.fields:
+                return _refusal("extra_forbidden", (*self.path, str(name)))
+        return None
 
 
 def _refusal(kind: str, path: tuple[str, ...]) -> ApiError:
@@ -73,9 +73,12 @@ def _refusal(kind: str, path: tuple[str, ...]) -> ApiError:
 
 _UPDATE, _CELL_UPDATE = _Schema(Update), _Schema(CellUpdate)
 _ALWAYS_FITS = layout.most_update_slots(layout.MAX_SLOT_MS)
-_DEFAULTS = np.array([getattr(_UPDATE.fields.get(name), "default", None) for name in _COLUMNS])
-_BLANK = np.where(_DEFAULTS == _MISSING, 0, _DEFAULTS).astype(float)[None]
-_BLANK[:, : layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
+# A row before anything is read into it. NaN stands for None, and 0 for what is required.
+_BLANK = np.full((1, len(_COLUMNS)), np.nan)
+for _field in _UPDATE.fields.values():
+    if _field.column is not None:
+        _BLANK[0, _field.column] = 0 if _field.default is _MISSING else _field.default
+_BLANK[0, : layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
 NOT_TOLD = _BLANK[:, : len(OPTIONS)]  # the options of an update that says as little as it may
 
 
@@ -83,6 +86,7 @@ def from_rows(items: list[Any], cell_ids: list[str] | None = None) -> Received:
     """From a list of updates, which name their cells if `cell_ids` do not."""
     intake = _Intake(len(items))
     sent = intake.read_objects(_UPDATE if cell_ids else _CELL_UPDATE, items, range(len(items)))
+    sent.setdefault("succeeded", [None] * len(items))  # so that rows with no counts fail alone
     return intake.finish(cell_ids or sent["cell_id"], sent)
 
 

@@ -1,9 +1,10 @@
 import json
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
 
-from harness.cells import post
+from harness.cells import post, post_msgpack
 
 GOOD = {"start_slot": 3, "preambles": 54, "succeeded": [9, 11, 7], "collided": [1, 0, 2]}
 JSON = {"content-type": "application/json"}
@@ -131,6 +132,10 @@ def test_a_request_may_be_empty_or_wholly_bad(service):
         "start_slot: this field is required",
         "body: should be an object",
     ]
+    no_counts = {"cell_id": "a", "start_slot": 0, "preambles": 54}
+    for update in (no_counts, no_counts | {"occupied": [datetime.now(UTC)]}):
+        [result] = post_msgpack(service, "/slots", {"updates": [update]})["results"]
+        assert "occupied" in result["error"]["message"]
 
 
 def test_a_bad_query_is_named(service):

@@ -62,7 +62,7 @@ def test_the_docs_links_lead_somewhere():
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
-    assert broken == []
+    assert not broken, "\n".join(broken)
 
 
 def test_the_docs_list_every_setting_and_error_code():

@@ -10,6 +10,8 @@ from models.devices import history
 from models.devices.history import Uplinks
 from models.devices.messages.heard import Heard
 
+_UNNAMED = (0.0, "", "")
+
 
 @dataclass
 class Log:
@@ -50,7 +52,7 @@ class LogBuilder:
         self._packed[device_id] += uplinks.tobytes()
 
     def name(self, device_id: str, time: float, name: str, application: str) -> None:
-        if (name or application) and (time,) >= self._names.get(device_id, ())[:1]:
+        if (name or application) and time >= self._names.get(device_id, _UNNAMED)[0]:
             self._names[device_id] = time, name, application
 
     def build(self) -> Log:

@@ -71,11 +71,12 @@ class MessageReader:
                     continue
                 if not found:
                     self._leave_out(_NO_UPLINK, f"{path}, {unit} {number}")
-                elif any(heard.uplink.time is _NO_TIME for heard in found):
-                    self._leave_out("have no time", f"{path}, {unit} {number}")
-                else:
-                    for heard in found:
+                for heard in found:
+                    if heard.uplink.time is _NO_TIME:
+                        self._leave_out("have no time", f"{path}, {unit} {number}")
+                    else:
                         self._builder.add(heard)
+                self.messages += len(found[1:])  # a bulk body holds many
 
     def _leave_out(self, reason: str, place: str) -> None:
         self._left_out[reason] += 1

@@ -161,12 +161,12 @@ def replica(connect):
 
 @pytest.fixture
 def clocks(monkeypatch):
-    """Move this process's time as the engine sees it: both clocks, or the wall clock alone."""
-    ahead_s = SimpleNamespace(both=0, wall=0)
+    """Time as the engine sees it stands still, but for moves of both clocks or the wall's alone."""
+    ahead_s, began_at = SimpleNamespace(both=0, wall=0), time.time()
     faked = SimpleNamespace(
-        time=lambda: time.time() + ahead_s.both + ahead_s.wall,
-        monotonic=lambda: time.monotonic() + ahead_s.both,
-        clock_gettime=lambda which: time.clock_gettime(which) + ahead_s.both,
+        time=lambda: began_at + ahead_s.both + ahead_s.wall,
+        monotonic=lambda: ahead_s.both,
+        clock_gettime=lambda _: ahead_s.both,
     )
     for module in (clock, engine):
         monkeypatch.setattr(module, "time", faked)

@@ -111,7 +111,7 @@ class EventLog:
 
     def shared_cursor(self, name: str, lease_s: float) -> SharedCursor:
         """The first time that it is held, it stands where the log was at this replica's start."""
-        return SharedCursor(self._link, name, lease_s, str(round(self._started_at * 1e6)))
+        return SharedCursor(self._link, name, lease_s, str(round(self._started_at * 1e6) - 1))
 
     async def tidy(self) -> None:
         await self._link.query(self._store.last_id)

@@ -54,10 +54,11 @@ def choose(
     naming = f"{option('column')} {column.name}=HEADER"
 
     if (misfit := reader.misfit(values)) and not (by_user and column.kind == "time"):
-        if column.kind == "time" or column.plausible:
+        unreadable = misfit.startswith("its values are not")
+        if column.kind == "time" or not unreadable:
             rivals = [Source((place,)) for place in range(len(header.names))]
         others = ", ".join(map(header.describe, filter(fits, rivals)))
-        if others or not misfit.startswith("its values are not"):  # else a line is named later
+        if others or not unreadable:  # else a line is named later
             instead = f"{others} could serve: choose with {naming}" if others else ""
             remedy = ". ".join(filter(None, (column.hint, instead))) or f"Choose with {naming}"
             raise InputError(

@@ -18,7 +18,8 @@ class Column:
     aliases: tuple[str, ...] = ()
     required: bool = True  # the file must have it, and rows with no value there are left out
     plausible: tuple[float, float] | None = None  # reading stops if most numbers lie outside
-    hint: str = ""  # what to do then
+    unavailable: tuple[float, ...] = ()  # a device's marks for no value, which do not count there
+    hint: str = ""  # what to do when it stops
     pattern: str | None = None  # its first group is the number in a text such as SF7BW125
     relative: bool = False  # a time may also be seconds from any start, or a time of day alone
 
@@ -86,6 +87,8 @@ class Header:
     def describe(self, source: Source) -> str:
         def one(place: int) -> str:
             name = self.names[place]
-            return name if len(self.places(name)) == 1 else f"{name} (column {place + 1})".strip()
+            if len(self.places(name)) == 1:
+                return name
+            return f"{name} (column {place + 1})" if name else f"column {place + 1}"
 
         return (" + " if source.joined else " or ").join(map(one, source.places))

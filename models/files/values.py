@@ -71,7 +71,8 @@ class TextReader(Reader):
 
     def add(self, values: pl.Series, lines: Lines) -> None:
         distinct, which = distinct_texts(values.cast(pl.String).fill_null(""))
-        extend(self._read_so_far, distinct.to_numpy()[which])
+        spaced = distinct.str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
+        extend(self._read_so_far, spaced.to_numpy()[which])
 
     def agree(self, first: pl.Series, second: pl.Series) -> bool:
         """Two names for the same things, such as a device's id and its EUI."""
@@ -115,7 +116,8 @@ class NumberReader(Reader):
         if np.isnan(read).mean() > 0.5:
             return "its values are not numbers"
         low, high = self.column.plausible or (-np.inf, np.inf)
-        if ((read < low) | (read > high)).mean() > 0.5:
+        read = read[~np.isin(read, self.column.unavailable)]
+        if 2 * np.count_nonzero((read < low) | (read > high)) > len(read):
             return f"its values are around {np.nanmedian(read):g}, not from {low:g} to {high:g}"
         return ""
 

@@ -7,7 +7,13 @@ from models.timing_advance import units
 CELL_PARTS = ("mcc", "mnc", "lac", "tac", "node", "cell")
 COLUMNS = (
     Column("ta", "number", ("ta_index", "timing_advance")),
-    Column("rsrp", "number", ("rsrp_dbm", "signal"), plausible=(units.MIN_RSRP_DBM, 127)),
+    Column(
+        "rsrp",
+        "number",
+        ("rsrp_dbm", "signal"),
+        plausible=(units.MIN_RSRP_DBM, 127),
+        unavailable=(*units.UNAVAILABLE, 255),
+    ),
     Column("time", "time", ("measured_at",), required=False),
     Column("cell", "text", ("cell_id", "eci", "nci", "cid"), required=False),
     Column("ue", "text", ("ue_id", "device", "device_id", "imei"), required=False),

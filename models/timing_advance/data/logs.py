@@ -117,7 +117,7 @@ def read_log(path: Path, told: LogFormat) -> Log:
     }.items():
         if name in table:
             empty = np.isnan(table[name]) if name == "time" else table[name] == ""
-            if not empty.all():
+            if not len(table) or not empty.all():
                 table.leave_out(empty, f"no {name}")
                 continue
             del table.columns[name]

@@ -33,7 +33,6 @@ STANDARD = (
     Scenario("rma", 5000, 15, "trajectories", "motorway", 40),
     Scenario("uma", 1500, 60, "driven"),
 )
-_NOTHING_TO_CATCH = "No held TA was ever wrong, so the scores do not show that any would be caught."
 _SLOW_METHOD_QUERIES = 20_000  # the SVM takes minutes over a million
 
 
@@ -114,8 +113,7 @@ def _score_case(predictor: Predictor, case: Case, paper_too: bool, results: Resu
     queries, true_m, step_m = case.queries, case.distance_m, case.queries.step_m
     truth = Truth.of(queries, true_m)
     valid = truth.accepts(queries.held_m)
-    caveats = case.caveats or [_NOTHING_TO_CATCH] * bool(valid.all())
-    results.caveats += [{"set": case.name, "caveat": caveat} for caveat in caveats]
+    results.caveats += [{"set": case.name, "caveat": caveat} for caveat in case.caveats]
 
     def predicted(method: str, used_m: Floats, rows: Any, confidence: Floats | None = None) -> None:
         scores = scoring.prediction_scores(

@@ -205,6 +205,10 @@ def test_a_layout_says_where_an_export_keeps_a_column(tmp_path):
     assert "rssi_dbm from lte or nr, datr from datr, as An app writes them" in table.summary()
 
 
+def test_a_no_break_space_does_not_make_another_name(read):
+    assert read(CLEAN.replace("007", "a\N{NO-BREAK SPACE}b"))["device"][0] == "a b"
+
+
 def test_a_relative_time_may_be_seconds_or_a_time_of_day(tmp_path):
     (tmp_path / "log.csv").write_text("time\n0.25\n00:01:02.5\n")
     table = read_table(tmp_path / "log.csv", [Column("time", "time", relative=True)])

@@ -91,7 +91,7 @@ def test_an_apps_export_is_read_as_it_is(tmp_path, export):
 
 
 def test_a_modems_units_are_noticed_and_read_once_named(tmp_path):
-    text = "ta,rsrp\n48,50\n112,45\n65535,255\n"
+    text = "ta,rsrp\n48,50\n112,45\n" + "65535,255\n" * 3
     with pytest.raises(InputError, match=r"rsrp_unit. index.*ta_unit. ts"):
         read(tmp_path, text)
     log = read(tmp_path, text, ta_unit="ts", rsrp_unit="index")

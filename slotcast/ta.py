@@ -38,7 +38,7 @@ MOVEMENTS = (
     "scattered", "driven", "trajectories", "manhattan", "counterclockwise", "clockwise", "radial"
 )  # fmt: skip
 SPEEDS = ("walking", "residential", "motorway", "mixed")
-_STEPS, _TUNING_STEPS = 100_000, 2000
+_STEPS, _TUNING_STEPS = 80_000, 2000
 
 Tolerance = Annotated[
     float, between(0.1, 2, "The error that is still right, in cyclic prefixes. The paper's is 1.")

@@ -20,7 +20,7 @@ _PREFIX = "ta"
 def train(steps: int, width: int, environment: str, samples: int, seed: int) -> ModelFolder:
     network = fitting.train(steps, width, seed)
     torch.manual_seed(seed)
-    examples = min(max(30 * steps, 5000), 1_200_000)
+    examples = min(max(30 * steps, 5000), 600_000)
     threshold = thresholds.fit(network, examples, np.random.default_rng([seed, 1]))
     files, settings = paper_training.train(environment, samples, seed)
     files |= {GRAPH: _graph(network, threshold), WEIGHTS: pack_weights(network)}

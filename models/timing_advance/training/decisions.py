@@ -13,7 +13,7 @@ from models.timing_advance.training.features import SETTING, Described, describe
 from models.timing_advance.training.network import COMPONENTS, Distribution, distribution
 from models.timing_advance.units import MAX_TA_INDEX
 
-_LOWEST_THRESHOLD = 0.2
+_LOWEST_THRESHOLD = 0.2  # in a vast cell, even the likeliest TAs are not worth a try
 _SEARCH_STEPS = 12  # either side of the best first guess
 _EXACTNESS = 0.05  # the most confidence that is given up to be exactly right
 _EVEN_SHARE = 1e-4  # spread over what is in reach, in case the network puts nothing there

@@ -18,6 +18,7 @@ from models.timing_advance.simulation.pathloss import ENVIRONMENTS
 from models.timing_advance.units import Floats, Ints
 
 Rng = np.random.Generator
+MACRO_SHARE = 0.35
 _UES_PER_CELL = 100
 _MOST_OBSERVATIONS = 1024
 
@@ -52,7 +53,8 @@ def _sometimes(rng: Rng, probability: Any, unusual: NDArray[Any], usual: Any) ->
     return np.where(rng.random(unusual.shape) < probability, unusual, usual)
 
 
-def draw_cells(count: int, rng: Rng) -> Cells:
+def draw_cells(count: int, rng: Rng, macro_share: float) -> Cells:
+    """`macro_share` of them have about a macro site's usual power, and the rest any."""
     radius_m = _sometimes(
         rng, 0.3, _log_uniform(rng, 200, 15e3, count), _log_uniform(rng, 1e3, 6e3, count)
     )
@@ -61,8 +63,10 @@ def draw_cells(count: int, rng: Rng) -> Cells:
     radius_m = np.minimum(radius_m, units.MAX_TA_INDEX * step_m)
     carrier_ghz = _sometimes(rng, 0.35, _log_uniform(rng, 0.45, 3.8, count), 0.9)
     # Reference power with antenna gain, less the loss that all UEs share. Big cells are louder.
-    macro_dbm = rng.normal(simulator.REFERENCE_DBM, 3, count)
-    power_dbm = _sometimes(rng, 0.3, macro_dbm, rng.normal(25, 11, count))
+    power_dbm = rng.normal(25, 10, count)
+    if macro_share:
+        macro_dbm = rng.normal(simulator.REFERENCE_DBM, 3, count)
+        power_dbm = _sometimes(rng, macro_share, macro_dbm, power_dbm)
     power_dbm += 35 * np.log10(np.maximum(radius_m / 6e3, 1))
     power_dbm += 10 * np.log10(carrier_ghz / 0.9)
     rough = rng.random(count) < 0.4  # the others follow TR 38.901 to the letter
@@ -163,12 +167,14 @@ def _journeys(cells: Cells, rng: Rng) -> tuple[NDArray[np.complex128], Floats, N
     return places, gaps_s, scattered
 
 
-def draw(count: int, rng: Rng, limited: bool = False) -> tuple[Queries, Floats]:
+def draw(
+    count: int, rng: Rng, limited: bool = False, macro_share: float = MACRO_SHARE
+) -> tuple[Queries, Floats]:
     """Queries, and the distance that the base station then measures for each.
 
     `limited` also varies the tolerance and the speed that is told, which the network never sees.
     """
-    all_cells = draw_cells(max(count // _UES_PER_CELL, 1), rng)
+    all_cells = draw_cells(max(count // _UES_PER_CELL, 1), rng, macro_share)
     owner = rng.integers(0, len(all_cells.radius_m), count)
     cells, each = all_cells[owner], (count, 1)
     places, gaps_s, scattered = _journeys(cells, rng)

@@ -36,9 +36,11 @@ def pick(batch: Batch, rows: Tensor) -> Batch:
     return Described(*(part[rows] for part in seen)), low[rows], high[rows]
 
 
-def simulated_batches(rng: np.random.Generator) -> Iterator[Batch]:
+def simulated_batches(
+    rng: np.random.Generator, macro_share: float = examples.MACRO_SHARE
+) -> Iterator[Batch]:
     while True:
-        drawn = prepare(*examples.draw(_DRAWN_AT_ONCE, rng))
+        drawn = prepare(*examples.draw(_DRAWN_AT_ONCE, rng, macro_share=macro_share))
         for _ in range(_PASSES):
             for rows in torch.split(torch.randperm(_DRAWN_AT_ONCE), BATCH):
                 yield pick(drawn, rows)
@@ -58,10 +60,17 @@ def fit(network: Network, batches: Iterator[Batch], steps: int, rate: float) -> 
 
 
 def train(steps: int, width: int, seed: int) -> Network:
+    """First on cells of any power, then briefly with the usual ones as common as they are."""
     torch.manual_seed(seed)
     rng, network = np.random.default_rng(seed), Network(width)
-    fit(network, simulated_batches(rng), steps, 3e-3)
+    fit(network, simulated_batches(rng, 0), steps, 3e-3)
+    settle(network, steps // 20, seed)
     return network
+
+
+def settle(network: Network, steps: int, seed: int) -> None:
+    torch.manual_seed(seed)
+    fit(network, simulated_batches(np.random.default_rng([seed, 2])), steps, 2e-4)
 
 
 def from_folder(folder: ModelFolder) -> Network:

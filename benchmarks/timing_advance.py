@@ -115,7 +115,7 @@ def simulated(service, path, check):
 
 
 def meters(service, path, check):
-    """The set's UEs, with all or nine tenths of them held where they start."""
+    """The set's UEs, with all or nine tenths of them held in one place."""
     for share in (1, 0.9):
         tracks = simulator.among_meters(Tracks.load(path), share, 1.5, np.random.default_rng(0))
         label = f"{path.stem}, {share:.0%} fixed"

@@ -1,5 +1,6 @@
 """`slotcast repetition simulate|train|backtest`."""
 
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,7 +10,7 @@ from cyclopts import App, Group, Parameter
 from models.errors import InputError
 from models.repetition import grants
 from models.repetition.simulation.scenarios import REPORT_ERROR_DB, SCENARIOS
-from slotcast.invocation import refuse, save_model
+from slotcast.invocation import given, refuse, save_model
 from slotcast.options import (
     OUTPUT,
     TRAINED,
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
 app = App(name="repetition")
 
 ReportError = Annotated[
-    float, between(0, 3, "Deviation of the error that a report's subcarriers share.")
+    float,
+    between(
+        0, grants.MAX_REPORT_ERROR_DB, "Deviation of the error that a report's subcarriers share."
+    ),
 ]
 
 
@@ -93,7 +97,9 @@ def backtest(
     ] = None,
     /,
     *,
-    study: Annotated[Literal["baselines", "scenarios"], about("What to measure.")] = "baselines",
+    study: Annotated[
+        Literal["baselines", "scenarios", "calibration"], about("What to measure.")
+    ] = "baselines",
     ce_mode: grants.Mode = "auto",
     configured_max_repetitions: int | None = None,
     target_bler: Annotated[
@@ -108,12 +114,14 @@ def backtest(
     json: Json = False,
 ) -> None:
     """Score the served methods beside mean-SINR tables and an oracle."""
-    if study == "scenarios":
+    if study != "baselines":
         if file or plots:
-            raise InputError("--study scenarios takes no file and draws no plots; leave them out")
-        refuse("does not apply to --study scenarios, which runs them all", "scenario")
+            raise InputError(f"--study {study} takes no file and draws no plots; leave them out")
+        refuse(f"does not apply to --study {study}, which runs them all", "scenario")
+    if study == "calibration":
+        refuse("does not apply to --study calibration, which has its own", "target_bler")
     if file:
-        refuse("describes a simulation, not a file", Simulation)
+        refuse("describes a simulation, not a file", "scenario", "channels", "seed")
 
     from models.folders.folder import ModelFolder
     from models.repetition.data import Channels
@@ -125,11 +133,14 @@ def backtest(
         ladder = grants.ladder(ce_mode, configured_max_repetitions)
     except ValueError as error:
         raise InputError(f"--configured-max-repetitions {error}") from None
-    grant = backtest.Grant(ladder.repetitions, tbs_bits, target_bler)
+    # A file's reports are as good as the model assumes, unless the option says otherwise.
+    error_db = None if file and not given("report_error_db") else simulation.report_error_db
+    grant = backtest.Grant(ladder.repetitions, tbs_bits, target_bler, error_db)
     predictor = Predictor(ModelFolder.find("repetition", model_dir))
-    if study == "scenarios":
+    if study != "baselines":
         size = simulation.channels, simulation.report_error_db, simulation.seed
-        tables = backtest.across_scenarios(predictor, grant, *size)
+        run = backtest.across_scenarios if study == "scenarios" else backtest.calibration_study
+        tables = run(predictor, grant, *size)
     else:
         channels = Channels.load(file) if file else simulation.run()
         trial = backtest.Trial(predictor, channels, grant, backtest.METHODS)
@@ -138,4 +149,5 @@ def backtest(
             from models.repetition.evaluation import figures
 
             figures.draw(trial, plots)
+            print(f"Wrote the plot to {plots}", file=sys.stderr)
     show(tables, json)

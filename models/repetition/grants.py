@@ -12,6 +12,7 @@ MIN_TBS_BITS, MAX_TBS_BITS = 16, 2984
 DEFAULT_TBS_BITS = 160  # the paper's smallest payload
 MIN_TARGET_BLER, MAX_TARGET_BLER = 0.0001, 0.9
 DEFAULT_TARGET_BLER = 0.1
+MAX_REPORT_ERROR_DB = 6
 
 # By mode, then by the cell's configured maximum.
 ALLOWED: dict[str, dict[int | None, tuple[int, ...]]] = {

@@ -17,13 +17,17 @@ FEATURES = 7
 
 _FEATURE_RANGE_DB = 15
 _LEVELS = 12
-_ERROR_CASES = 7
+# `auto` scores the report at each of these errors, in deviations, as the same error matters less
+# on a channel that varies. They cover most of it, and the calibration smooths over the rest.
+_ERROR_CASES, _CASE_PROBABILITIES = normal_quadrature(7)
+_CASES_COVER = 0.9
 
 
 class Scorer(NamedTuple):
     """A method may score several cases of what the report means, each with its probability."""
 
-    score: Callable[[Floats, Code], Floats]  # [blocks, values] to [cases, blocks, counts]
+    # From reports [blocks, values] and their errors [blocks, 1] to [cases, blocks, counts].
+    score: Callable[[Floats, Floats, Code], Floats]
     probabilities: Floats = np.ones(1)
 
 
@@ -39,18 +43,20 @@ def levels_db(sinr_db: Floats, parts: int) -> Floats:
     return np.sort(sinr_db) @ _pooling(sinr_db.shape[1], parts)
 
 
-def _effective_margin_db(errors_db: Floats, sinr_db: Floats, code: Code) -> Floats:
+def _effective_margin_db(sinr_db: Floats, error_db: Floats, code: Code) -> Floats:
     """`auto`: the exponential effective SINR over the threshold, for each error of the report.
 
     Every step rises with every subcarrier's SINR, so a better channel never scores lower.
     """
-    sinr = from_db(levels_db(sinr_db, _LEVELS) - errors_db[:, None, None])
+    sinr = from_db(
+        levels_db(sinr_db, _LEVELS) - _CASES_COVER * _ERROR_CASES[:, None, None] * error_db
+    )
     missing = np.exp(np.maximum(code.combine(sinr) * (-1 / QPSK_BETA), -100))
     effective = np.maximum(-QPSK_BETA * np.log(missing.mean(axis=-1)), 1e-12)
     return code.flat_db(effective) - code.flat_threshold_db
 
 
-def _mean_margin_db(sinr_db: Floats, code: Code) -> Floats:
+def _mean_margin_db(sinr_db: Floats, _: Floats, code: Code) -> Floats:
     """`lut`: the mean SINR in dB against one threshold for each count."""
     mean_db: Floats = sinr_db.mean(axis=1)
     return mean_db[None, :, None] - code.flat_threshold_db
@@ -67,17 +73,15 @@ def features(sinr_db: Floats, code: Code) -> NDArray[np.float32]:
     return scaled.reshape(-1, FEATURES).astype(np.float32)
 
 
-def _learned(session: InferenceSession, sinr_db: Floats, code: Code) -> Floats:
+def _learned(session: InferenceSession, sinr_db: Floats, _: Floats, code: Code) -> Floats:
     """The graph's last output ends with the score for "decodes"."""
     scores: Floats = session.run(None, {"features": features(sinr_db, code)})[-1][:, -1]
     return scores.astype(float).reshape(1, *code.copies.shape)
 
 
 def scorers(folder: ModelFolder) -> dict[str, Scorer]:
-    nodes, probabilities = normal_quadrature(_ERROR_CASES)
-    errors_db = nodes * folder.card.settings["report_error_db"]
     return {
-        "auto": Scorer(partial(_effective_margin_db, errors_db), probabilities),
+        "auto": Scorer(_effective_margin_db, _CASE_PROBABILITIES),
         "lut": Scorer(_mean_margin_db),
         **{name: Scorer(partial(_learned, folder.session(f"{name}.onnx"))) for name in LEARNED},
     }

@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily
 
 from models.repetition.grants import Method
 from service.metrics import AtScrape, labelled
-from service.repetition.selector import Answer
+from service.repetition.schemas import Answer
 
 _LABELS = ["method", "ce_mode", "meets_target"]
 

@@ -2,23 +2,20 @@
 
 from fastapi import APIRouter
 
-from models.repetition.predictor import Predictor
-from service.repetition.metrics import RepetitionMetrics
-from service.repetition.schemas import RepetitionAnswer, RepetitionRequest
-from service.repetition.selector import Answer, Selector
+from service.http.direct import direct
+from service.repetition.schemas import Answer, RepetitionAnswer, RepetitionRequest
+from service.repetition.service import RepetitionService
 from service.runtime import Runtime
 
 
 def router(runtime: Runtime) -> APIRouter:
-    selector = Selector(Predictor(runtime.model_folder("repetition")))
-    metrics = RepetitionMetrics(runtime.registry)
+    service = runtime.service(RepetitionService)
     routes = APIRouter(tags=["eMTC repetitions"])
 
     @routes.post("/repetition/select", response_model=RepetitionAnswer)
+    @direct()
     async def select_repetitions(body: RepetitionRequest) -> Answer:
         """The coverage mode and the fewest allowed repetitions that meet the BLER target."""
-        answer = await selector.select(body)
-        metrics.count(answer)
-        return answer
+        return await service.select(body)
 
     return routes

@@ -8,11 +8,13 @@ from models.repetition import grants
 from models.repetition.grants import MAX_ABS_SINR_DB, MAX_SUBCARRIERS
 from service.http.fields import StrictBody
 
+Answer = dict[str, Any]  # a `RepetitionAnswer`, as plain data
 SinrDb = Annotated[float, Field(ge=-MAX_ABS_SINR_DB, le=MAX_ABS_SINR_DB)]
 
 _EXAMPLE: dict[str, Any] = {
     "sinr_db": [-9.5, -9.1, -8.8, -9.4, -10.2, -11.6, -13.0, -12.1, -10.7, -9.9, -9.3, -9.0],
     "ce_mode": "B",
+    "report_error_db": 1,
 }
 
 
@@ -37,6 +39,12 @@ class RepetitionRequest(StrictBody):
         ge=grants.MIN_TBS_BITS,
         le=grants.MAX_TBS_BITS,
         description="The transport block, without its CRC.",
+    )
+    report_error_db: float | None = Field(
+        None,
+        ge=0,
+        le=grants.MAX_REPORT_ERROR_DB,
+        description="Deviation of the error that all the values share. Default: the model's, 1.",
     )
     method: grants.Method = "auto"
 

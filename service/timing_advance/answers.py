@@ -38,10 +38,10 @@ def _prepare(question: Question, known: Recalled, now_s: float) -> tuple[bytes, 
     scs_khz = question.scs_khz or (samples[-1].scs_khz if samples else cell.scs_khz if cell else 15)
     step_m, held_ta_index = _STEP_M[scs_khz], None
     if question.history:
-        held_ta_index = question.history[-1].ta_index
+        held_ta_index = question.history[-1]["ta_index"]
         for each in question.history[: -HISTORY - 1 : -1]:
-            age_s = NO_AGE if each.age_s is None else each.age_s
-            past += (each.ta_index + 0.5) * step_m, each.rsrp_dbm, age_s
+            age_s = NO_AGE if (given_s := each.get("age_s")) is None else given_s
+            past += (each["ta_index"] + 0.5) * step_m, each["rsrp_dbm"], age_s
     elif samples and question.history is None:
         for time_s, ta_index, own_khz, rsrp_dbm in reversed(samples):
             past += (ta_index + 0.5) * _STEP_M[own_khz], rsrp_dbm, max(now_s - time_s, 0)

@@ -1,6 +1,6 @@
 """The timing advance routes' bodies."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NotRequired, Self
 
 from pydantic import (
     AfterValidator,
@@ -10,16 +10,19 @@ from pydantic import (
     GetPydanticSchema,
     SkipValidation,
     WithJsonSchema,
+    field_validator,
     model_validator,
+    with_config,
 )
 from pydantic_core import core_schema
+from typing_extensions import TypedDict
 
 from models.clock import LAST_TIME_S, Time
 from models.timing_advance import units
 from models.timing_advance.predictor import PredictorName, ValidatorName
 from models.timing_advance.units import MAX_RSRP_DBM, MAX_TA_INDEX, MIN_RSRP_DBM
 from service.errors import ErrorResponse
-from service.http.fields import StreamId, StrictBody
+from service.http.fields import STRICT, StreamId, StrictBody, not_a_heap_of_fields
 
 MAX_HISTORY = 1000
 MAX_BULK_REQUESTS = 2000
@@ -63,12 +66,15 @@ Rsrp = Annotated[
 Spacing = Literal[15, 30, 60, 120]
 
 
-class PastTa(StrictBody):
+@with_config(STRICT)
+class PastTa(TypedDict):  # a model would take five times as long to build
     """A TA that the base station granted, with the RSRP measured then."""
 
     ta_index: TaIndex
     rsrp_dbm: Rsrp
-    age_s: float | None = Field(None, ge=0, le=LAST_TIME_S, description="How long ago.")
+    age_s: NotRequired[
+        Annotated[float | None, Field(ge=0, le=LAST_TIME_S, description="How long ago.")]
+    ]
 
 
 class Question(StrictBody):
@@ -109,19 +115,26 @@ class Question(StrictBody):
     )
     timer_s: float | None = Field(None, gt=0, le=LAST_TIME_S, description="For `legacy`.")
 
+    @field_validator("history", mode="before")
+    @classmethod
+    def _few_fields_each(cls, history: Any) -> Any:
+        for past in history[:MAX_HISTORY] if isinstance(history, list) else ():
+            not_a_heap_of_fields(PastTa.__annotations__, past)
+        return history
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.ue_id is not None and self.cell_id is None:
             raise ValueError("ue_id needs cell_id: a UE's history is kept for each cell")
         oldest_s = float("inf")
         for position, past in enumerate(self.history or ()):
-            if past.age_s is not None:
-                if past.age_s > oldest_s:
+            if (age_s := past.get("age_s")) is not None:
+                if age_s > oldest_s:
                     raise ValueError(
                         f"history[{position}].age_s is above an earlier entry's; "
                         "list the history oldest first"
                     )
-                oldest_s = past.age_s
+                oldest_s = age_s
         return self
 
 

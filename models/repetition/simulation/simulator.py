@@ -34,13 +34,15 @@ def _interference(rng: np.random.Generator, scenario: Scenario, count: int) -> F
     return power.reshape(count, -1)
 
 
-def report(rng: np.random.Generator, sinr_db: Floats, error_db: float) -> Floats:
+def report(rng: np.random.Generator, sinr_db: Floats, error_db: Floats | float) -> Floats:
     """One error that all subcarriers share (calibration, age), and one of each one's own."""
     shared = rng.normal(0, error_db, (len(sinr_db), 1))
     return sinr_db + shared + rng.normal(0, SUBCARRIER_ERROR_DB, sinr_db.shape)
 
 
-def simulate(scenario: Scenario, count: int, error_db: float, rng: np.random.Generator) -> Channels:
+def simulate(
+    scenario: Scenario, count: int, error_db: Floats | float, rng: np.random.Generator
+) -> Channels:
     width = prbs(scenario.subcarriers) * PRB_SUBCARRIERS
     signal = sum(fading(rng, scenario.profile, count, width) for _ in range(scenario.antennas))
     sinr = from_db(rng.uniform(*MEAN_SNR_DB, (count, 1))) * signal

@@ -99,14 +99,14 @@ def simulate(scenario: Scenario, ues: int, steps: int, seed: int) -> Tracks:
 
 
 def among_meters(tracks: Tracks, share: float, noise_db: float, rng: np.random.Generator) -> Tracks:
-    """With this share of the UEs staying where they start, each reading off by `noise_db`."""
+    """With this share of the UEs staying where they end, each reading off by `noise_db`."""
     fixed = rng.random((len(tracks.ta_index), 1)) < share
     if not fixed.any():
         return tracks
-    rsrp_dbm = (tracks.rsrp_dbm[:, :1] + rng.normal(0, noise_db, tracks.rsrp_dbm.shape)).round(1)
+    rsrp_dbm = (tracks.rsrp_dbm[:, -1:] + rng.normal(0, noise_db, tracks.rsrp_dbm.shape)).round(1)
     return replace(
         tracks,
-        ta_index=np.where(fixed, tracks.ta_index[:, :1], tracks.ta_index),
+        ta_index=np.where(fixed, tracks.ta_index[:, -1:], tracks.ta_index),
         rsrp_dbm=np.where(fixed, np.minimum(rsrp_dbm, units.MAX_RSRP_DBM), tracks.rsrp_dbm),
-        distance_m=np.where(fixed, tracks.distance_m[:, :1], tracks.distance_m),
+        distance_m=np.where(fixed, tracks.distance_m[:, -1:], tracks.distance_m),
     )

@@ -5,7 +5,7 @@ from sklearn.isotonic import IsotonicRegression
 from models.folders.folder import ModelFolder
 from models.repetition.data import Channels
 from models.repetition.evaluation import baselines
-from models.repetition.evaluation.backtest import Grant, Trial
+from models.repetition.evaluation.backtest import Grant, Trial, calibration_study
 from models.repetition.predictor import Predictor
 from models.repetition.simulation.scenarios import SCENARIOS
 from models.repetition.simulation.simulator import simulate
@@ -34,6 +34,15 @@ def test_auto_is_calibrated_and_beats_tables_of_the_same_bler():
         assert 0.98 * bler < tried.failed(name).mean() <= bler
         assert tried.saving(name) > 0.05
     assert tried.saving("power table") > 0.15
+
+
+@pytest.mark.parametrize("error_db", [1, 3])
+def test_selections_just_under_a_target_meet_it(error_db, monkeypatch):
+    two = {name: SCENARIOS[name] for name in ("two-prbs", "one-prb")}
+    monkeypatch.setattr("models.repetition.evaluation.backtest.SCENARIOS", two)
+    [table] = calibration_study(PREDICTOR, Grant(report_error_db=error_db), 20_000, error_db, 5)
+    for row in table.rows:
+        assert all(0.15 < row[f"at_{target}"] < 1 for target in (0.1, 0.01, 0.001)), row
 
 
 def test_fitted_thresholds_are_where_an_isotonic_fit_crosses_the_target():

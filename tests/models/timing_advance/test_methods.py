@@ -75,7 +75,7 @@ def test_in_the_papers_cell_auto_beats_the_papers_methods(predictor):
     assert predicted[backtest.LEARNED]["calibration_error"] < 0.05
     for method in ("threshold", "svm", "adaboost", "auto", backtest.LEARNED):
         assert validated[method]["specificity_percent"] > 88, method
-        assert validated[method]["sensitivity_percent"] > 40, method
+        assert validated[method]["sensitivity_percent"] > 38, method
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import json
 import numpy as np
 import pytest
 
-from models.folders.folder import ModelFolder
 from models.repetition.evaluation.backtest import METHODS
 from models.repetition.grants import ALLOWED, maxima
-from models.repetition.predictor import Predictor
 from service.repetition.schemas import RepetitionAnswer, RepetitionRequest
-from service.repetition.selector import Selector
+from service.repetition.service import RepetitionService
+from service.runtime import Runtime
+from service.settings import Settings
 
 PATH = "/repetition/select"
 
@@ -46,15 +46,18 @@ def test_the_mode_follows_the_channel(service, method):
     assert far.model in service.get("/models").text
 
 
-def test_larger_blocks_and_stricter_targets_need_more(service):
+def test_larger_blocks_stricter_targets_and_worse_reports_need_more(service):
     usual = select(service, -9.5).repetitions
     assert select(service, -9.5, tbs_bits=936).repetitions > usual
     assert select(service, -9.5, target_bler=0.0001).repetitions > usual
+    assert select(service, -9.5, report_error_db=4).repetitions > usual
+    assert select(service, -9.5, report_error_db=1) == select(service, -9.5)
 
 
 @pytest.mark.parametrize(
     ("field", "fields"),
     [
+        ("report_error_db", {"report_error_db": -1}),
         ("sinr_db", {"sinr_db": []}),
         ("sinr_db", {"sinr_db": [0] * 289}),
         ("sinr_db", {"sinr_db": [0] * 100_000}),
@@ -97,7 +100,7 @@ def test_metrics_count_selections_and_their_repetitions(service):
     assert (totals() - before).tolist() == [1, 512]
 
 
-def test_requests_that_arrive_together_are_answered_as_if_alone():
+def test_requests_that_arrive_together_are_answered_as_if_alone(tmp_path):
     rng = np.random.default_rng(0)
     requests = [
         RepetitionRequest(
@@ -105,13 +108,14 @@ def test_requests_that_arrive_together_are_answered_as_if_alone():
             configured_max_repetitions=int(rng.choice(maxima("auto"))),
             tbs_bits=int(rng.integers(16, 1000)),
             target_bler=rng.uniform(0.01, 0.3),
+            report_error_db=float(rng.choice([0, 1, 3])),
             method=str(rng.choice(METHODS)),
         )
         for _ in range(300)
     ]
 
     async def both_ways():
-        selector = Selector(Predictor(ModelFolder.find("repetition")))
+        selector = RepetitionService(Runtime(Settings(state_dir=tmp_path)))
         together = await asyncio.gather(*map(selector.select, requests))
         return together, [await selector.select(request) for request in requests]
 

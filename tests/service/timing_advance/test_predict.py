@@ -144,6 +144,7 @@ UNAVAILABLE = (2147483647, 65535, -1)
             ({"history": [past(value)]}, "history[0].ta_index")
             for value in (*UNAVAILABLE, 3847, 1.5)
         ),
+        ({"history": [past(1, age=5)]}, "history[0].age"),
         ({"history": [past(1, 5)]}, "history[0].rsrp_dbm"),
         ({"history": [past(1, age_s=-1)]}, "history[0].age_s"),
         ({"history": [past(1, age_s=1), past(1, age_s=9)]}, "history[1].age_s"),

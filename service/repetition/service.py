@@ -1,29 +1,33 @@
-"""Answers the selections that arrive together, with one model call for each kind."""
+"""Repetitions as an object that knows no transport. It keeps no state."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
 from models.repetition.grants import ladder
 from models.repetition.predictor import Predictor, fewest
 from service.errors import ApiError
-from service.repetition.schemas import RepetitionRequest
+from service.repetition.metrics import RepetitionMetrics
+from service.repetition.schemas import Answer, RepetitionRequest
+from service.runtime import Runtime
 from service.state.rounds import Batcher
-
-Answer = dict[str, Any]
 
 # In RACH updates, so that a round of slow methods does not hold up the event loop.
 _COST = {"auto": 1, "lut": 1, "svm-linear": 1, "svm-rbf": 2, "knn": 8}
 
 
-class Selector:
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+class RepetitionService:
+    """Selections that arrive together get one model call for each method and list length."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._predictor = Predictor(runtime.model_folder("repetition"))
+        self._metrics = RepetitionMetrics(runtime.registry)
         self._batcher: Batcher[RepetitionRequest, Answer] = Batcher(self._run)
 
     async def select(self, request: RepetitionRequest) -> Answer:
-        return await self._batcher.join(request, _COST[request.method])
+        answer = await self._batcher.join(request, _COST[request.method])
+        self._metrics.count(answer)
+        return answer
 
     async def _run(self, requests: list[RepetitionRequest]) -> list[Answer | ApiError]:
         kinds: dict[tuple[str, int], list[int]] = defaultdict(list)
@@ -39,11 +43,16 @@ class Selector:
         ladders = [ladder(each.ce_mode, each.configured_max_repetitions) for each in requests]
         rungs = max(len(counts) for counts, _ in ladders)
         padded = [counts + counts[-1:] * (rungs - len(counts)) for counts, _ in ladders]
+        usual_db = self._predictor.usual_error_db
         bler = self._predictor.expected_bler(
             method,
             np.array([each.sinr_db for each in requests]),
             np.array([each.tbs_bits for each in requests]),
             np.array(padded),
+            [
+                usual_db if each.report_error_db is None else each.report_error_db
+                for each in requests
+            ],
         )
         chosen = fewest(bler, [each.target_bler for each in requests])
         answers = []

@@ -21,8 +21,8 @@ cell = Simulator([Cell((steady(plain, 0.2), *meters), slot_ms=SLOT_MS)], seed=0)
 headers = {"authorization": f"Bearer {os.environ.get('SLOTCAST_API_KEY', 'none')}"}
 
 with httpx.Client(base_url=sys.argv[1], headers=headers) as service:
-    next_slot, last_line = 0, ""
-    for _ in range(720):
+    next_slot, last_line, before = 0, "", cell.outcome()
+    for half_seconds in range(1, 721):
         counts = cell.step(BIN_SLOTS)  # base station: the period's counters, and what was in force
         update = {
             "start_slot": next_slot,
@@ -45,5 +45,8 @@ with httpx.Client(base_url=sys.argv[1], headers=headers) as service:
             burst_in = answer["recurring"] and f"burst in {answer['recurring']['starts_in_s']} s"
             print(f"{next_slot * SLOT_MS / 1000:5.1f} s  {line}  {burst_in or ''}")
         last_line = line
-
-print(f"dropped {cell.outcome().dropped_share:.1%} of devices")
+        if half_seconds % 120 == 0:
+            now = cell.outcome()
+            share = (now.dropped - before.dropped) / (now.arrived - before.arrived)
+            print(f"In that minute, {share:.1%} of devices were dropped.\n")
+            before = now

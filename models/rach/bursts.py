@@ -15,6 +15,7 @@ SAMPLE = np.dtype([("at_s", "<f8"), ("values", "<f2", CHANNELS)])
 BURST = np.dtype([("start_s", "<f8"), ("size", "<f2")])
 
 HYSTERESIS = 0.15  # a burst ends this far below the load at which it began
+_DIP_SAMPLES = 3.5  # a shorter dip is chance, which is large in a slow cell
 _SIZE_RATIO = 2.5  # bursts within this factor may be the same devices'
 _KEPT_NEWEST, _KEPT, _SEARCHED = 48, 96, 48
 
@@ -57,13 +58,15 @@ def backoff_s(recorded: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def found_in(times: list[float], loads: list[float], level: float) -> list[Burst]:
     """Each run of loads that rises above `level` and comes down again."""
-    found = []
+    found: list[Burst] = []
     start_s, size = None, 0.0
     # The sample before a surprise was not recorded, so the crossing is put halfway to it.
     before_s, before = 2 * times[0] - times[min(1, len(times) - 1)], 2 * level - loads[0]
     for at_s, load in zip(times, loads, strict=True):
         if start_s is None and load > level:
             start_s, size = at_s - (at_s - before_s) * (load - level) / (load - before), 0.0
+            if found and at_s - found[-1].end_s < _DIP_SAMPLES * (at_s - before_s):
+                start_s, _, size = found.pop()
         if start_s is not None:
             size += load * (at_s - before_s)
             if load < level - HYSTERESIS or at_s == times[-1]:
@@ -76,7 +79,7 @@ def found_in(times: list[float], loads: list[float], level: float) -> list[Burst
 def alike(sizes: NDArray[np.floating], size: float) -> NDArray[np.bool_]:
     """A second of capacity is added, because a burst that barely counts has next to no size."""
     ratio = (sizes.astype(float) + 1) / (size + 1)
-    return (ratio < _SIZE_RATIO) & (ratio > 1 / _SIZE_RATIO)
+    return np.asarray((ratio < _SIZE_RATIO) & (ratio > 1 / _SIZE_RATIO))
 
 
 def remember(

@@ -102,13 +102,13 @@ class Timetable:
         fitted = min(int(entry["seen"]) + 1, _FITTED_TURNS)
         slack_s = ON_TIME_JITTERS * jitter_s * math.hypot(1, (turns - 1) / fitted)
         on_time = abs(late_s) < slack_s
+        if turns < 1 and -slack_s < late_s < entry["length_s"] + slack_s and not entry["missed"]:
+            return True  # the rest of a turn that is already counted
         if not on_time and entry["strayed"] and self._came_a_period_ago(entry, burst, slack_s):
             due_s, late_s, on_time, turns = burst.start_s, 0, True, 1  # it has moved
             entry["hits"] = min(entry["hits"] + 1, entry["turns"])
-        elif not on_time and not burst.start_s < due_s + entry["length_s"] / 2 < burst.end_s:
+        elif turns < 1 or not (on_time or late_s < entry["length_s"] / 2 < burst.end_s - due_s):
             return False
-        if turns < 1:
-            return True  # the rest of a turn that is already counted
 
         # A least-squares line, kept recursively. A start that another burst hid moves it little.
         error_s = min(max(late_s, -2 * jitter_s * turns), 2 * jitter_s * turns)

@@ -32,6 +32,7 @@ MOST_SEEN_SLOTS = 2**30
 _USUAL_FOLLOWS_S = 20
 _MOST_USUAL_RATE = 0.05  # so that a slow cell's usual load rests on enough slots
 _USUAL_PULL = 0.15  # the most that one load counts for, so that a burst hardly moves it
+_TAIL_SLOTS = 8
 _MOST_SAMPLES = 96
 _LONGEST_HOLE_S = 2  # a longer gap spoils a recording
 
@@ -91,7 +92,8 @@ def record(
     samples = np.empty(len(rows), SAMPLE)
     samples["at_s"], samples["values"] = cells["clock_s"], samples_of(forecast, conditions)[rows]
     busy = forecast.arrivals[rows] > levels - HYSTERESIS
-    left_s = np.maximum(cells["recording_s"] - elapsed_s[rows], busy * TAIL_S)
+    tail_s = np.maximum(conditions[rows, layout.SLOT_MS] * (_TAIL_SLOTS / 1000), TAIL_S)
+    left_s = np.maximum(cells["recording_s"] - elapsed_s[rows], busy * tail_s)
     if watch_s is not None:
         left_s = np.maximum(left_s, watch_s[rows])
     tracking["recording_s"][rows] = left_s

@@ -89,7 +89,9 @@ class ControlledCells:
             self._changes += wanted != simulator.backoff_ms
             simulator.back_off(wanted)
 
-    def outcome(self, from_s: ArrayLike = 0, cells: ArrayLike = True) -> dict[str, float]:
+    def outcome(
+        self, from_s: float | NDArray[np.float64] = 0, cells: bool | NDArray[np.bool_] = True
+    ) -> dict[str, float]:
         """What became of the devices from a time on (one, or each cell's), in the cells marked."""
         update_s = self.update_slots * self.slot_s
         counted = (np.arange(len(self._ledger))[:, None] * update_s >= from_s) & cells

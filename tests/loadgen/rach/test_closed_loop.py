@@ -41,4 +41,5 @@ def test_the_example_controller_bars_ahead_of_a_burst_and_saves_its_devices(serv
         [sys.executable, EXAMPLE, service.url], capture_output=True, text=True, check=True
     ).stdout
     assert re.search(r"pass +\d\d%.*burst in [3-9]\.\d s", output)
-    assert float(re.search(r"dropped ([\d.]+)%", output)[1]) < 8  # 40% with no control
+    first, *_, sixth = map(float, re.findall(r"([\d.]+)% of devices", output))
+    assert sixth < 0.1 * first

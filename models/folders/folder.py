@@ -74,9 +74,9 @@ class ModelFolder:
         cls,
         subject: str,
         files: Mapping[str, bytes],
-        command: str = "",
-        seed: int = 0,
-        settings: Mapping[str, Any] = {},
+        *,
+        seed: int,
+        settings: Mapping[str, Any],
         prefix: str = "",
     ) -> Self:
         """A model in memory, to score and then `save`. `prefix` starts its fingerprint."""
@@ -85,7 +85,7 @@ class ModelFolder:
         card = Card(
             subject=subject,
             fingerprint=f"{prefix or subject}-{digest[:6]}",
-            command=command,
+            command="",  # the command line fills it in
             seed=seed,
             settings=dict(settings),
             scores={},

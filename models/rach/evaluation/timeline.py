@@ -76,14 +76,3 @@ class Timeline:
             conditions[:, layout.PASS_PROBABILITY :] = self._levers[rows]
         counts = self._counts.take(values + np.arange(ends[-1]), axis=1)
         return FreshSlots(counts, ends, wanted, conditions)
-
-    def past(self, rows: Rows, slots: int) -> NDArray[np.float32]:
-        """Occupied and collided in each of the slots up to the rows' ends: [rows, 2, slots].
-
-        A cell's first slot stands in for any before it.
-        """
-        cells = self.cells(rows)
-        wanted = np.maximum(self.slots_so_far(rows, cells)[:, None] + np.arange(-slots, 0), 0)
-        bins = self.bin_slots[cells, None]
-        sums = self._counts.take(self._first_value[cells, None] + wanted // bins, axis=1)
-        return np.asarray(sums / bins, np.float32).swapaxes(0, 1)

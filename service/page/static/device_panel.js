@@ -44,10 +44,11 @@ function showChart(times) {
 
 function show({ device, uplink_times, now }) {
   update(byId("device-name"), device.name || device.device_id);
-  const about = [device.name && device.device_id, device.application, device.profile && `profile: ${device.profile.description}`];
+  const about = [device.name && device.device_id, device.application];
   update(byId("device-about"), about.filter(Boolean).join(" · "));
   showFacts(byId("device-facts"), facts(device, now));
   showChart(uplink_times);
+  update(byId("device-profile"), device.profile ? `Nearest profile, fitted to other devices: ${device.profile.description}.` : "");
 }
 
 const read = () => chosen("device") && call("live/device", { query: { device_id: chosen("device") } });

@@ -4,7 +4,7 @@ import { Refusal } from "./api.js";
 import { element, update } from "./dom.js";
 
 const OVERDUE_MS = 5000;
-const NO_ANSWER = "Not known: the service is not answering.";
+const NO_ANSWER = "Not known: waiting for an answer.";
 const watches = [];
 
 export const withdrawAll = () => watches.forEach((watch) => watch.withdraw(NO_ANSWER));
@@ -49,7 +49,7 @@ export class Watch {
   async refresh() {
     const turn = this.stop();
     if (document.hidden) return this.withdraw("");
-    this.#timer = setTimeout(() => this.withdraw("Not known: waiting for an answer."), OVERDUE_MS);
+    this.#timer = setTimeout(() => this.withdraw(NO_ANSWER), OVERDUE_MS);
     const { answer, error } = await Promise.resolve(this.read()).then(
       (answer) => ({ answer }),
       (error) => ({ error }),

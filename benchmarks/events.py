@@ -13,8 +13,8 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
-import ormsgpack
 
+from harness.cells import post_msgpack
 from harness.listeners import Endpoint, listening
 from harness.processes import Redis, Service
 
@@ -30,10 +30,7 @@ def post_tick(service, cell_ids, tick, congested):
     counts = np.where(congested[:, None], CONGESTED, CALM).astype(np.uint8)
     body = {"cell_id": cell_ids, "start_slot": tick * SLOTS, "preambles": PREAMBLES}
     body["succeeded"], body["collided"] = (each.repeat(SLOTS).tobytes() for each in counts.T)
-    headers = {"content-type": "application/msgpack"}
-    response = service.post("/slots/columns", content=ormsgpack.packb(body), headers=headers)
-    response.raise_for_status()
-    return ormsgpack.unpackb(response.content)["congestion"]["flag"]
+    return post_msgpack(service, "/slots/columns", body)["congestion"]["flag"]
 
 
 def drive(service, cells, ticks):

@@ -144,8 +144,8 @@ def test_listing_pages_through_every_cell_whatever_its_id(start, store):
 
 def test_the_listing_filters_and_stale_cells_are_counted_after_a_restart(start, tmp_path):
     service = start(Service(state_dir=tmp_path, stale_after_s=0.1))
-    slow = {"start_slot": 0, "preambles": 54, "bin_slots": 2000}  # not stale for 20 s
-    counts = {"North-Calm": 8000, "south-calm": 8000, "NORTH-full": 54 * 2000}
+    slow = {"start_slot": 0, "preambles": 54, "bin_slots": 20_000}  # not stale for minutes
+    counts = {"North-Calm": 80_000, "south-calm": 80_000, "NORTH-full": 54 * 20_000}
     post(service, "north-silent", {"start_slot": 0, "preambles": 54, "occupied": [54] * 3000})
     post_bulk(service, [slow | {"cell_id": k, "occupied": [n] * 2} for k, n in counts.items()])
 

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 app = App(name="repetition")
 
+_CALIBRATION_CHANNELS = 1000  # each counts for far more than in the other studies
+
 ReportError = Annotated[
     float,
     between(
@@ -125,7 +127,7 @@ def backtest(
 
     from models.folders.folder import ModelFolder
     from models.repetition.data import Channels
-    from models.repetition.evaluation import backtest
+    from models.repetition.evaluation import backtest, calibration
     from models.repetition.predictor import Predictor
     from slotcast.tables import show
 
@@ -137,10 +139,12 @@ def backtest(
     error_db = None if file and not given("report_error_db") else simulation.report_error_db
     grant = backtest.Grant(ladder.repetitions, tbs_bits, target_bler, error_db)
     predictor = Predictor(ModelFolder.find("repetition", model_dir))
-    if study != "baselines":
+    if study == "scenarios":
         size = simulation.channels, simulation.report_error_db, simulation.seed
-        run = backtest.across_scenarios if study == "scenarios" else backtest.calibration_study
-        tables = run(predictor, grant, *size)
+        tables = backtest.across_scenarios(predictor, grant, *size)
+    elif study == "calibration":
+        count = simulation.channels if given("channels") else _CALIBRATION_CHANNELS
+        tables = [calibration.just_under_targets(predictor, grant, count, simulation.seed)]
     else:
         channels = Channels.load(file) if file else simulation.run()
         trial = backtest.Trial(predictor, channels, grant, backtest.METHODS)

@@ -29,7 +29,8 @@ _SCENARIOS = [
 _CALIBRATION_BLOCKS = 100  # for each block that the classifiers learn from
 _CALIBRATION_ERRORS_DB = (0, 0.5, 1, 1, 2, 3)
 # A curve fits the mean of the scenarios. So much wider, it covers the worst of them.
-_CAUTION = 1.05
+_CAUTION = {"auto": 1.12, "lut": 1.08, "knn": 1.08, "svm-linear": 1.08, "svm-rbf": 1.25}
+_FLAT_CAUTION = 1.1  # for `auto`'s share of the report's error, which counts most on a flat channel
 # skl2onnx would declare one score, where ONNX Runtime gives one for each class.
 _SVM_OUTPUTS = [("label", Int64TensorType([None])), ("scores", FloatTensorType([None, 2]))]
 
@@ -113,20 +114,26 @@ def _calibrate(scorer: scorers.Scorer, groups: list[Blocks]) -> Floats:
     bounds = [(None, None), (0.01, None), (0.01, None), (0, None), (0, None), (0.01, 0.5)]
     start = [0, 1, 2, 1, 1, 0.1] if len(scores) == 1 else [0, 0.5, 1.5, 0.7, 0.35, 0.03]
     best: Floats = minimize(loss, start, method="SLSQP", bounds=bounds).x
-    best[1:5] *= _CAUTION
-    return best.round(3)
+    return best
+
+
+def _cautious(method: str, curves: Floats) -> Floats:
+    """[lengths, parameters], from `_calibrate`."""
+    curves[:, 4] *= _FLAT_CAUTION if method == "auto" else 1
+    curves[:, 1:5] *= _CAUTION[method]
+    return curves.round(3)
 
 
 def train(blocks: int, error_db: float, seed: int) -> ModelFolder:
     """`error_db` is what the classifiers learn on, and what a request has unless it says."""
-    rng = np.random.default_rng([seed, 1])  # a stream that no `simulate --seed` draws from
+    rng = np.random.default_rng([seed, 1])  # a stream that no seed of a simulation gives
     settings = {"report_error_db": error_db}
     files = _fit_classifiers(list(_blocks(blocks, [error_db], False, rng)))
     methods = scorers.scorers(ModelFolder.new("repetition", files, seed=seed, settings=settings))
     held_out = list(_blocks(_CALIBRATION_BLOCKS * blocks, _CALIBRATION_ERRORS_DB, True, rng))
     by_length = [[g for g in held_out if g.reported_db.shape[1] == n] for n in _LENGTHS]
     fitted = {
-        name: np.array([_calibrate(scorer, groups) for groups in by_length])
+        name: _cautious(name, np.array([_calibrate(scorer, groups) for groups in by_length]))
         for name, scorer in methods.items()
     }
     files[CALIBRATION] = pack_arrays({"lengths": np.array(_LENGTHS), **fitted})

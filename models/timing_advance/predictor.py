@@ -25,6 +25,7 @@ GRAPH, WEIGHTS = "decisions.onnx", "weights.npz"
 SURE = 0.99  # a held TA this likely to be right is valid, however rare invalid ones are
 
 _AT_ONCE = 512
+_WELL_BEYOND = 1.2  # radii: a TA that far out shows that the cell is larger than it is said to be
 
 
 class Auto(NamedTuple):
@@ -47,7 +48,9 @@ class Predictor:
         self._weights = {each.name: weights[each.name] for each in self._graph.get_inputs()[1:]}
 
     def auto(self, queries: Queries) -> Auto:
-        rows = queries.rows
+        rows, radius_m = queries.rows, queries.rows[:, q.RADIUS]
+        if (understated := (radius_m > 0) & (queries.held_m > _WELL_BEYOND * radius_m)).any():
+            rows = queries.given(q.RADIUS, radius_m * ~understated).rows
         answers = _run(self._graph, "rows", rows, self._weights)
         if (learned := rows[:, q.MOVEMENT.start + movement.STAYED] > 0).any():
             answers[learned] = _among_fixed_ues(queries[learned], answers[learned])

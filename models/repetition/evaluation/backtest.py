@@ -20,7 +20,6 @@ from models.reports.results import ResultTable
 
 METHODS = get_args(Method)
 TRANSMIT_MW = 100 / 0.4 + 60  # 20 dBm from an amplifier of 40% efficiency, and the circuits
-_TARGETS, _JUST_UNDER = (0.1, 0.01, 0.001), 0.6
 _PROBED = 5000
 _CHUNK = 256  # channels at a time, which bounds memory
 
@@ -35,15 +34,6 @@ class Grant:
 
 def _chunks(sinr_db: Floats) -> list[Floats]:
     return np.array_split(sinr_db, 1 + len(sinr_db) // _CHUNK)
-
-
-def _expected_bler(predictor: Predictor, method: str, reported_db: Floats, grant: Grant) -> Floats:
-    told = grant.repetitions, grant.report_error_db
-    parts = [
-        predictor.expected_bler(method, chunk, np.full(len(chunk), grant.tbs_bits), *told)
-        for chunk in _chunks(reported_db)
-    ]
-    return np.concatenate(parts)
 
 
 class Trial:
@@ -77,8 +67,13 @@ class Trial:
         self.rungs |= self.tables | {"oracle": fewest(self.bler, target).rung}
 
     def select(self, method: str, reported_db: Floats) -> Selection:
-        bler = _expected_bler(self._predictor, method, reported_db, self.grant)
-        return fewest(bler, self.grant.target_bler)
+        grant, expected = self.grant, self._predictor.expected_bler
+        told = grant.repetitions, grant.report_error_db
+        bler = [
+            expected(method, chunk, np.full(len(chunk), grant.tbs_bits), *told)
+            for chunk in _chunks(reported_db)
+        ]
+        return fewest(np.concatenate(bler), grant.target_bler)
 
     def failed(self, name: str) -> Floats:
         return baselines.at(self.bler, self.rungs[name])
@@ -162,25 +157,6 @@ def across_scenarios(
     return [
         ResultTable("scenarios", "auto, and the share of each table's repetitions it saves", rows)
     ]
-
-
-def calibration_study(
-    predictor: Predictor, grant: Grant, count: int, error_db: float, seed: int, method: str = "auto"
-) -> list[ResultTable]:
-    """Every count that is expected to be just under a target, whether or not it is the fewest."""
-    rows = []
-    for name, scenario in SCENARIOS.items():
-        channels = simulate(scenario, count, error_db, np.random.default_rng(seed))
-        code = emtc_code(grant.tbs_bits, grant.repetitions, scenario.subcarriers)
-        bler = np.concatenate([code.bler(chunk) for chunk in _chunks(channels.sinr_db)])
-        expected = _expected_bler(predictor, method, channels.reported_db, grant)
-        row: dict[str, Any] = {"scenario": name}
-        for target in _TARGETS:
-            near = (_JUST_UNDER * target < expected) & (expected <= target)
-            row[f"at_{target}"] = bler[near].mean() / target if near.any() else np.nan
-        rows.append(row)
-    title = f"BLER as a share of the target, where {method} expects {_JUST_UNDER} to 1 of it"
-    return [ResultTable("just_under_target", title, rows)]
 
 
 def for_card(folder: ModelFolder, count: int) -> list[ResultTable]:

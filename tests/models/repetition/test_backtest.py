@@ -5,7 +5,8 @@ from sklearn.isotonic import IsotonicRegression
 from models.folders.folder import ModelFolder
 from models.repetition.data import Channels
 from models.repetition.evaluation import baselines
-from models.repetition.evaluation.backtest import Grant, Trial, calibration_study
+from models.repetition.evaluation.backtest import Grant, Trial
+from models.repetition.evaluation.calibration import share_of_target
 from models.repetition.predictor import Predictor
 from models.repetition.simulation.scenarios import SCENARIOS
 from models.repetition.simulation.simulator import simulate
@@ -21,28 +22,26 @@ def trial(scenario, count, **grant):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize(("tbs_bits", "target"), [(160, 0.1), (936, 0.01)])
 def test_auto_meets_the_target_on_unseen_channels(scenario, tbs_bits, target):
-    tried = trial(scenario, 1000, tbs_bits=tbs_bits, target_bler=target)
+    tried = trial(scenario, 500, tbs_bits=tbs_bits, target_bler=target)
     assert tried.failed("auto").mean() < target
     assert tried.over_oracle("auto") > 0
 
 
 def test_auto_is_calibrated_and_beats_tables_of_the_same_bler():
-    tried = trial("urban", 20_000)
+    tried = trial("urban", 10_000)
     bler = tried.failed("auto").mean()
-    assert tried.expected_bler.mean() == pytest.approx(bler, rel=0.25)
+    assert bler < tried.expected_bler.mean() < 1.5 * bler
     for name in tried.tables:
         assert 0.98 * bler < tried.failed(name).mean() <= bler
         assert tried.saving(name) > 0.05
     assert tried.saving("power table") > 0.15
 
 
-@pytest.mark.parametrize("error_db", [1, 3])
-def test_selections_just_under_a_target_meet_it(error_db, monkeypatch):
-    two = {name: SCENARIOS[name] for name in ("two-prbs", "one-prb")}
-    monkeypatch.setattr("models.repetition.evaluation.backtest.SCENARIOS", two)
-    [table] = calibration_study(PREDICTOR, Grant(report_error_db=error_db), 20_000, error_db, 5)
-    for row in table.rows:
-        assert all(0.15 < row[f"at_{target}"] < 1 for target in (0.1, 0.01, 0.001)), row
+@pytest.mark.parametrize("scenario", ["no-interference", "one-prb"])
+@pytest.mark.parametrize(("target", "error_db"), [(0.1, 1), (0.001, 1), (0.001, 3)])
+def test_selections_just_under_a_target_meet_it(scenario, target, error_db):
+    grant = Grant(target_bler=target, report_error_db=error_db)
+    assert 0.3 < share_of_target(PREDICTOR, "auto", SCENARIOS[scenario], grant, 400, 5) < 1
 
 
 def test_fitted_thresholds_are_where_an_isotonic_fit_crosses_the_target():

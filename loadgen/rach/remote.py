@@ -10,13 +10,14 @@ from models.rach.layout import MAX_HORIZON_SLOTS
 from models.rach.simulation.closed_loop import ControlledCells, Decision
 from models.rach.timetable import RECURRING
 
+_RESOLUTION_SLOTS = 100
+
 
 class AdvisedOverHttp:
     """Posts `occupied` alone, all cells in one request. `answers` are the last ones."""
 
-    def __init__(self, service: httpx.Client, cell_ids: list[str], resolution_slots: int = 100):
+    def __init__(self, service: httpx.Client, cell_ids: list[str]) -> None:
         self._service, self._cell_ids = service, cell_ids
-        self._resolution_slots = resolution_slots
 
     def __call__(self, cells: ControlledCells) -> Decision:
         updates = [self._update(cells, row) for row in range(len(self._cell_ids))]
@@ -47,7 +48,7 @@ class AdvisedOverHttp:
             "bin_slots": bin_slots,
             "occupied": cells.occupied[row].reshape(-1, bin_slots).sum(axis=1).tolist(),
             "horizon_slots": MAX_HORIZON_SLOTS,
-            "resolution_slots": self._resolution_slots,
+            "resolution_slots": _RESOLUTION_SLOTS,
             **{name: float(limit) for name, limit in limits.items() if not np.isnan(limit)},
             **levers,
         }

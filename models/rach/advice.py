@@ -13,9 +13,10 @@ from models.rach.inputs import Floats
 from models.rach.layout import DEMAND_WINDOWS
 
 _STIRRING = math.log(0.7 + 0.5)  # as in `log_demand`: below this load nothing is worked out
-_WATCHED_WINDOWS = [0, 4]
+_WATCHED_WINDOWS = [0, 4]  # now, and 2 s ahead
 # Near capacity, chance alone makes a cell look overloaded for a moment, and acting on that costs
-# more than it saves. So as its usual load goes through this range, a cell needs ever more backlog.
+# more than it saves. As its usual load and its noise go through this range, a cell must prove the
+# overload by a backlog.
 _BUSY_RANGE = (0.68, 0.8)
 _PROOF_S = 1.0
 _PROOF_DEVICES = (0.3, 0.55, 0.8), (10, 25, 350)  # by usual load, where that takes longer

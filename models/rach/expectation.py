@@ -24,6 +24,7 @@ _SHIFTS = np.linspace(-1.8, 1.8, 5)
 _SHIFT_PRIOR = (np.exp(-(_SHIFTS**2) / 2) / np.exp(-(_SHIFTS**2) / 2).sum()).astype(np.float32)
 _MATCH_SCALES = np.array([0.15, 0.05, 0.06, np.inf, 0.2, 0.4], np.float32)  # by channel
 _KEPT_CORRELATION = 0.3  # of the network's, where the memory has all the weight
+_RISEN = 0.2  # over the usual load; a burst that is barred looks smaller than it is
 _UNLIKE = 0.01  # the likelihood below which the network knows better
 _PRESENT_FADES_S = 1.0  # how long a difference between the present and the memory lasts
 
@@ -40,6 +41,7 @@ class Expectation:
         self._cells, self._rows = len(tracking), rows.repeat(counts)
         self._period_s = entries["period_s"]
         self._since_s = tracking["clock_s"][self._rows] - entries["start_s"]
+        self._usual_load = tracking["usual_load"][self._rows]
         self._lead_s = LEAD_POINTS * entries["step_s"]
         self._slack_s = ON_TIME_JITTERS * entries["jitter_s"]
         # Time since a turn that did not come says nothing about the present.
@@ -62,7 +64,7 @@ class Expectation:
         into_s = np.maximum(since_s, 0) % self._period_s
         # It is under way while it may still come, and for as long as it really lasts.
         coming = (into_s < np.minimum(self._slack_s, duration_s)) & (since_s > self._period_s / 2)
-        lasting = (into_s < duration_s) & (load > 0.85)
+        lasting = (into_s < duration_s) & (load > np.minimum(self._usual_load + _RISEN, 1))
         lasting |= (into_s < 2 * duration_s + self._slack_s) & (load > 1)
         until_s = self._period_s - into_s
         until_s[coming | (lasting & (since_s >= self._void_s))] = 0

@@ -173,11 +173,11 @@ def reactive(station: Station) -> Controller:
 
 
 class Advised:
-    """The service's advice, without the service. `outlook` is its whole last answer."""
+    """The service's advice, without the service."""
 
     def __init__(self, predictor: Predictor, cells: int) -> None:
         self._predictor = predictor
-        self.kept = step.blank(predictor, cells)
+        self._kept = step.blank(predictor, cells)
 
     def __call__(self, cells: ControlledCells) -> Decision:
         simulator, station, count = cells.simulator, cells.station, len(cells.announced)
@@ -195,14 +195,14 @@ class Advised:
         occupied = cells.occupied.reshape(count, -1, station.bin_slots).sum(axis=2)
         fresh = FreshSlots.of_equal_length(occupied, np.zeros_like(occupied), conditions)
         levers = (station.delay_s, station.max_backoff_ms)
-        self.kept, self.outlook = step.advance(
+        self._kept, outlook = step.advance(
             self._predictor,
-            self.kept,
+            self._kept,
             fresh,
             levers=step.Levers(*(np.full(count, lever, float) for lever in levers)),
         )
-        self.recurring = self.outlook.recurring
-        return Decision(self.outlook.pass_probability, self.outlook.backoff_ms)
+        self.recurring = outlook.recurring
+        return Decision(outlook.pass_probability, outlook.backoff_ms)
 
 
 def run(cells: ControlledCells, controller: Controller, seconds: float) -> ControlledCells:

@@ -157,7 +157,7 @@ class Subscriber:
                     self._loop.call_soon_threadsafe(self._arrived.set)
                 return
 
-    def _read(self, payload: bytes) -> list[Heard | None]:
+    def _read(self, payload: bytes | bytearray) -> list[Heard | None]:
         """One that cannot be read is acknowledged all the same, or it would come for ever."""
         try:
             if len(payload) > _LARGEST_BYTES:

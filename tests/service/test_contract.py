@@ -15,6 +15,8 @@ from service.devices.service import DeviceService
 from service.errors import ApiError
 from service.rach.intake import from_rows
 from service.rach.service import CellService
+from service.repetition.schemas import RepetitionRequest
+from service.repetition.service import RepetitionService
 from service.runtime import Runtime
 from service.settings import Settings
 from service.timing_advance.schemas import Observation, Question
@@ -60,7 +62,7 @@ class Cells(Subject):
         return as_sent(await self.service.read(name))["forecast"]["collided"]
 
     async def page(self, cursor, limit):
-        cells, cursor = await self.service.page(cursor, limit)
+        cells, cursor = await self.service.page(cursor, limit, q="", flagged=None, status=None)
         return [cell["cell_id"] for cell in as_sent(cells)], cursor
 
 
@@ -105,6 +107,14 @@ class TimingAdvance(Subject):
         return [answer["ta_index"], answer["confidence"]]
 
 
+class Repetitions(Subject):
+    service_class, model = RepetitionService, "repetition"
+
+    async def ask(self, _, n):
+        answer = await self.service.select(RepetitionRequest(sinr_db=[-2 * n] * (12 + n % 2)))
+        return [answer["repetitions"], answer["expected_bler"]]
+
+
 @pytest.fixture
 def replica(subject_class, tmp_path):
     @asynccontextmanager
@@ -120,7 +130,7 @@ def each_of(*classes):
     return pytest.mark.parametrize("subject_class", classes, ids=lambda it: it.model)
 
 
-@each_of(Cells, Devices, TimingAdvance)
+@each_of(Cells, Devices, TimingAdvance, Repetitions)
 def test_answers_in_a_crowd_are_those_given_alone(replica):
     async def scenario():
         async with replica() as one:

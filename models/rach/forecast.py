@@ -55,19 +55,14 @@ class Forecast:
         self, knots: NDArray[np.float32], horizon_slots: int, resolution_slots: int
     ) -> NDArray[np.float32]:
         """From [cells, series, leading knots] to [cells, series, values]."""
-
-        def read(rows: NDArray[np.float32], step_slots: int) -> NDArray[np.float32]:
-            matrix = to_values(self.steps.knots, step_slots, horizon_slots, resolution_slots)
-            flat = rows.reshape(-1, rows.shape[2])[:, : len(matrix)]
-            return (flat @ matrix).reshape(*rows.shape[:2], -1)
-
+        shape = horizon_slots, resolution_slots
         lengths = set(self.step_slots.tolist())
         if len(lengths) == 1:
-            return read(knots, *lengths)
+            return _read(knots, to_values(self.steps.knots, *lengths, *shape))
         values = np.empty((*knots.shape[:2], -(-horizon_slots // resolution_slots)), np.float32)
         for step_slots in lengths:
             rows = self.step_slots == step_slots
-            values[rows] = read(knots[rows], step_slots)
+            values[rows] = _read(knots[rows], to_values(self.steps.knots, step_slots, *shape))
         return values
 
     def thousandths(
@@ -138,3 +133,8 @@ class Forecast:
 
 
 _BY_CELL = fields(Forecast)[1:]
+
+
+def _read(knots: NDArray[np.float32], matrix: NDArray[np.float32]) -> NDArray[np.float32]:
+    flat = knots.reshape(-1, knots.shape[2])[:, : len(matrix)]
+    return (flat @ matrix).reshape(*knots.shape[:2], -1)

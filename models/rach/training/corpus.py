@@ -13,7 +13,7 @@ from models.rach import layout
 from models.rach.data.congestion import congested
 from models.rach.simulation.contention import Cell
 from models.rach.simulation.runs import Run, run
-from models.rach.simulation.scenarios import NAMED, draw_cells
+from models.rach.simulation.scenarios import draw_cells
 
 # Scenario, whether controllers act on it, and its share of the training cells. The shares are a
 # prior: with too few calm cells, the network expects a burst even in one that never has any.
@@ -95,16 +95,19 @@ def streams_of(simulated: Run) -> Iterator[Stream]:
         yield Stream(conditions[cell], seen, means, tick_slots, recorded=False)
 
 
-def plan(cells: int, seed: int, mix: Mix) -> list[tuple[list[Cell], int, int, bool]]:
-    """The arguments of each run. Like cells share one, which makes it several times faster."""
+def plan(cells: int, seed: int, mix: Mix) -> list[tuple[list[tuple[str, Cell]], int, int, bool]]:
+    """Each run's cells with their scenarios, its slots, its seed, and whether it is controlled.
+
+    Like cells share a run, which makes it several times faster.
+    """
     first_seed = FIRST_SEED * (seed + 1)
     alike = defaultdict(list)
     for index, (scenario, barred, share) in enumerate(mix):
         for cell in draw_cells(scenario, round(cells * share), first_seed + index):
-            alike[cell.slot_ms, barred].append(cell)
-    runs = []
+            alike[cell.slot_ms, barred].append((scenario, cell))
+    runs: list[tuple[list[tuple[str, Cell]], int, int, bool]] = []
     for (slot_ms, barred), group in alike.items():
-        group.sort(key=lambda cell: (cell.detectable < np.inf, cell.grants_per_slot < np.inf))
+        group.sort(key=lambda each: (each[1].detectable < np.inf, each[1].grants_per_slot < np.inf))
         slots = min(STREAM_STEPS * int(layout.step_slots(slot_ms)), _LONGEST_STREAM_SLOTS)
         most = 100 if barred else 200  # each barred run has a delay of its own
         for done in range(0, len(group), most):
@@ -112,12 +115,10 @@ def plan(cells: int, seed: int, mix: Mix) -> list[tuple[list[Cell], int, int, bo
     return runs
 
 
-def simulate(cells: int, seed: int, mix: Mix) -> list[Stream]:
-    """The reference cell's streams are listed twice, so that they are drawn twice as often."""
-    streams = []
+def simulate(cells: int, seed: int, mix: Mix) -> list[tuple[str, Stream]]:
+    """Each stream with its scenario."""
+    streams: list[tuple[str, Stream]] = []
     for group, slots, own_seed, barred in track(plan(cells, seed, mix), "simulating"):
-        for cell, stream in zip(
-            group, streams_of(run(group, slots, own_seed, barred)), strict=True
-        ):
-            streams += [stream] * (2 if cell == NAMED["reference"] else 1)
+        scenarios, drawn = zip(*group, strict=True)
+        streams += zip(scenarios, streams_of(run(drawn, slots, own_seed, barred)), strict=True)
     return streams

@@ -176,7 +176,7 @@ def fine_tune(base: ModelFolder, traces: Sequence[Trace], steps: int, seed: int)
                 best, best_mse, best_step = candidate, scored.mse.mean(), step
         return step - best_step >= _PATIENCE_CHECKS * _CHECK_EVERY_STEPS
 
-    fit(network.train(), batches, steps, _LEARNING_RATE, stop)
+    fit(network.train(), batches, steps, _LEARNING_RATE, stop=stop)
     before, after = _score(base, held_out), _score(best, held_out)
     warnings = [
         {"cells": cells, "model": model, **_warning(scored)}

@@ -1,5 +1,6 @@
 """Trains a network on simulated cells, and exports it."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +16,14 @@ from models.rach.training.paper_network import PaperNetwork
 from models.training import muon, optimise
 
 BATCH_CELLS = 64
+MEDIAN_FROM_STEPS = 18
+# Training has two stages: each one's share of the steps, its rate, where its forecast turns from
+# mean to median, and how many times as often it draws a scenario's streams. The second settles
+# the weights, and attends to the cells that differ least from persistence.
+STAGES: tuple[tuple[float, float, float, dict[str, int]], ...] = (
+    (0.8, 7e-3, math.inf, {"reference": 2}),
+    (0.2, 1.5e-3, MEDIAN_FROM_STEPS, {"reference": 3, "in-step": 6, "plateaus": 3, "steady": 2}),
+)
 
 
 def fit(
@@ -22,6 +31,7 @@ def fit(
     batches: Batches,
     steps: int,
     learning_rate: float = 7e-3,
+    median_from_steps: float = MEDIAN_FROM_STEPS,
     stop: Callable[[int], bool] = lambda step: False,
 ) -> None:
     """Truncated backpropagation, with each stream's state carried from window to window."""
@@ -34,7 +44,7 @@ def fit(
         outputs, state = network.through(window.steps, before, window.steps_seen, window.leftover)
         # A cell state that only ever grows would fail after hours of running.
         drift = (state.abs() - 8).relu().square().mean()
-        return losses.terms(outputs, window, network.steps).sum() + 0.01 * drift
+        return losses.terms(outputs, window, network.steps, median_from_steps).sum() + 0.01 * drift
 
     optimisers = muon(network, learning_rate, 0.02)
     optimise(network, next_loss, optimisers, steps, decay_share=0.8, stop=stop)
@@ -89,5 +99,8 @@ def train(cells: int, steps: int, width: int, seed: int) -> ModelFolder:
     torch.manual_seed(seed)
     network = Network(width)
     streams = corpus.simulate(cells, seed, corpus.MIX)
-    fit(network, windows(streams, network.steps, BATCH_CELLS, np.random.default_rng(seed)), steps)
+    for stage, (share, rate, median_from_steps, repeats) in enumerate(STAGES):
+        drawn = [stream for name, stream in streams for _ in range(repeats.get(name, 1))]
+        batches = windows(drawn, network.steps, BATCH_CELLS, np.random.default_rng(seed + stage))
+        fit(network, batches, max(round(share * steps), 1), rate, median_from_steps)
     return export(network, seed)

@@ -1,5 +1,6 @@
 """What training minimises: a term for each of the head's outputs. A NaN target is left out."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -32,12 +33,13 @@ def _spans(steps: Steps) -> tuple[Tensor, Tensor, Tensor]:
     return matrix, length, weight
 
 
-def _forecast(out: Outputs, window: Window, steps: Steps) -> Tensor:
+def _forecast(out: Outputs, window: Window, steps: Steps, median_from_steps: float) -> Tensor:
     """Squared error over the error that the network itself expects.
 
     The weight depends on the past alone, so the optimum is still the mean, but sudden bursts
     that nothing could foresee no longer drown the rest. An almost idle cell counts for more, and
     its error is capped, so that the chance of such a burst does not put traffic in its forecast.
+    Far knots can be capped in every cell, for the same reason; they then lie near the median.
     """
     to_means, lengths, weights = (each.to(out.shares.device) for each in _spans(steps))
     means = out.shares @ to_means
@@ -48,6 +50,10 @@ def _forecast(out: Outputs, window: Window, steps: Steps) -> Tensor:
         idle = (level < _IDLE_SHARE) * 0.003 * trials / (means[:, 2:] + 1e-6)
         weight = (torch.rsqrt(variance + 1e-7) + idle) * weights * ~window.shares.isnan()
         most = level * (2 + (level / _IDLE_SHARE).square()) + 2 / trials
+        far = torch.from_numpy(steps.knots.steps >= median_from_steps).to(means.device)
+        most = torch.where(
+            far, torch.minimum(most, 0.15 * level + 2 * (level / trials).sqrt()), most
+        )
     error = (means - window.shares.nan_to_num()).abs()
     capped = torch.minimum(error, most)
     return (capped * (2 * error - capped) * weight).mean()
@@ -104,7 +110,9 @@ def _arrivals(out: Outputs, window: Window) -> Tensor:
     return (errors * ~window.arrivals.isnan()).mean()
 
 
-def terms(out: Outputs, window: Window, steps: Steps) -> Tensor:
+def terms(
+    out: Outputs, window: Window, steps: Steps, median_from_steps: float = math.inf
+) -> Tensor:
     """The weighted terms; their sum is the loss. `out` has the window's forecasts, cell by cell."""
     rows = Window(window.steps, *(each.flatten(0, 1) for each in window[1:]))
     rows = rows._replace(
@@ -112,7 +120,7 @@ def terms(out: Outputs, window: Window, steps: Steps) -> Tensor:
     )
     return torch.stack(
         [
-            16 * _forecast(out, rows, steps),
+            16 * _forecast(out, rows, steps, median_from_steps),
             0.3 * _spread(out, rows),
             0.6 * _congestion(out, rows),
             1.0 * _demand(out, rows),

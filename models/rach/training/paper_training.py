@@ -1,5 +1,7 @@
 """Trains the paper's networks, and exports them as the two graphs that the predictor runs."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -24,7 +26,7 @@ def fit_paper(network: PaperNetwork, batches: Batches, steps: int) -> None:
 
     # Wide layers need smaller steps.
     learning_rate = 6e-3 * min(1, 64 / network.encoder.memory_sizes[0]) ** 0.5
-    fit(network.to(device), thinned(), steps, learning_rate)
+    fit(network.to(device), thinned(), steps, learning_rate, math.inf)
     network.cpu().eval()
 
 
@@ -37,7 +39,7 @@ def train(cells: int, steps: int, width: int, rnn: str, dropout: float, seed: in
     torch.manual_seed(seed)
     network = PaperNetwork(width, rnn, dropout)
     # Its steps say nothing of limits or slow slots, so it learns only from cells without them.
-    streams = corpus.simulate(cells, seed, corpus.MIX)
+    streams = [stream for _, stream in corpus.simulate(cells, seed, corpus.MIX)]
     unusable = network.steps.unusable(np.array([stream.conditions for stream in streams]))
     streams = [stream for row, stream in enumerate(streams) if row not in unusable]
     rng = np.random.default_rng(seed)

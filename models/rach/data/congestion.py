@@ -28,8 +28,11 @@ def congested(
     """Where fewer than a quarter of attempts get through, averaged over 0.5 s, for 1.25 s or more.
 
     Arrays are [..., values], each value a sum over `bin_slots` slots of `slot_ms` (one number).
+    Each value with an attempt counts alike, so in an ideal cell this is the rule of `estimated`.
     """
-    tried, through = (_around(each, slot_ms * bin_slots) for each in (attempts, granted))
+    tried = attempts > 0
+    shares = np.divide(granted, attempts, out=np.zeros(tried.shape), where=tried)
+    tried, through = (around(each, slot_ms * bin_slots) for each in (tried, shares))
     return _lasting(through < THROUGH_SHARE * tried, slot_ms, bin_slots)
 
 
@@ -55,13 +58,14 @@ def estimated(
     `preambles` and `grants` broadcast against `occupied` [..., values].
     """
     seen, slots = (
-        _around(each, slot_ms * bin_slots)
+        around(each, slot_ms * bin_slots)
         for each in (occupied, np.full(occupied.shape[-1], float(bin_slots)))
     )
     return _lasting(seen > busy_share(preambles, grants) * preambles * slots, slot_ms, bin_slots)
 
 
-def _around(values: NDArray[Any], value_ms: float) -> NDArray[Any]:
+def around(values: NDArray[Any], value_ms: float) -> NDArray[Any]:
+    """Sums over the half second around each value."""
     half = int(WINDOW_MS / 2 / value_ms)
     return window_sums(values, half, half)
 

@@ -57,8 +57,12 @@ def congestion_of(trace: Trace) -> NDArray[np.bool_]:
     )
     if trace.dropped is None:
         return busy
-    granted = _granted(trace)
-    attempts = granted + _ATTEMPTS_A_DROP * trace.dropped.astype(float)
+    # A drop stands for attempts made in many slots, so both are spread out first.
+    granted, dropped = (
+        congestion.around(each.astype(float), cell.slot_ms * cell.bin_slots)
+        for each in (_granted(trace), trace.dropped)
+    )
+    attempts = granted + _ATTEMPTS_A_DROP * dropped
     return busy | congestion.congested(attempts, granted, cell.slot_ms, cell.bin_slots)
 
 

@@ -198,7 +198,9 @@ class _Episode:
         warned = np.maximum(shortest, layout.warning_slots(layout.MAX_HORIZON_SLOTS, self._slot_ms))
         ends = now + np.maximum(np.ceil(knots * step), 1)
         which = np.s_[corpus.CONGESTED : corpus.CONGESTED + 1]
-        congested = (self._facts.at(ends, which) - self._facts.at(now, which))[0] > 1e-3
+        congested = (self._facts.at(ends, which) - self._facts.at(now, which))[0]
+        # A tick's mean hides where in it congestion began; a fifth of a tick evens that out.
+        congested = congested > np.minimum(0.2, (ends - now) / self._tick_slots / 2)
         known = self._known[corpus.CONGESTED] & (np.concatenate([[0], knots[:-1]]) * step < warned)
         known = known & (ends + _UNSETTLED_STEPS * layout.step_slots(self._slot_ms) <= self._slots)
 

@@ -140,22 +140,22 @@ def test_a_slow_cells_barred_devices_are_checked_again_each_time():
 
 
 @given(
-    st.lists(st.tuples(st.integers(10, 40), st.integers(1, 160)), min_size=2, max_size=5),
+    st.lists(st.tuples(st.integers(15, 50), st.integers(1, 160)), min_size=2, max_size=5),
     st.sampled_from([(10, 25, 125), (160, 1, 8), (640, 0, 3)]),
 )
 def test_congestion_matches_a_slot_by_slot_reading_of_its_definition(plateaus, scale):
     slot_ms, half, run = scale
     granted = np.concatenate([np.full(n * run // 100 + 1, level) for level, n in plateaus])
     slots = len(granted)
-    busy = [granted[max(0, i - half) : i + half + 1].mean() < 25 for i in range(slots)]
+    busy = [granted[max(0, i - half) : i + half + 1].mean() < 32 for i in range(slots)]
     expected = np.zeros(slots, bool)
     for start in range(slots - run + 1):
         expected[start : start + run] |= all(busy[start : start + run])
-    assert np.array_equal(congested(np.full(slots, 100), granted, slot_ms), expected)
+    assert np.array_equal(congested(np.full(slots, 128), granted, slot_ms), expected)
 
 
-def test_in_an_ideal_cell_congestion_is_three_quarters_occupied_but_for_its_edges():
+def test_in_an_ideal_cell_congestion_is_three_quarters_of_the_preambles_occupied():
     counts = Simulator([NAMED["storm"]] * 2, seed=11).step(8500)
     true = congested(counts.attempts, counts.granted, 5)
     assert true.sum() > 1000
-    assert (true != estimated(counts.succeeded + counts.collided, 54, 5)).sum() < 0.06 * true.sum()
+    assert (true != estimated(counts.succeeded + counts.collided, 54, 5)).sum() < 0.01 * true.sum()

@@ -18,7 +18,7 @@ TARGET_LOAD = 1.0  # of capacity
 # Barring that outlasts a burst is serving a backlog, which drains only near capacity. So these
 # two go from their first value to their second as the time spent barred goes through its range.
 _BARRED_RANGE_S = (5, 13)
-_CAUTION = (2.35, 1)  # times the step from the median demand to its 85th percentile
+_CAUTION = (2.1, 1)  # times the step from the median demand to its 85th percentile
 _EASING_MARGIN = (0.93, 0.96)
 _UNBARRED_WEIGHT = 0.3  # of a second, taken off that time for each second unbarred
 

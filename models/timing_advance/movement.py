@@ -56,18 +56,18 @@ def merge(kept: Records, fresh: Records) -> Records:
     records = np.frombuffer(kept.tobytes() + fresh.tobytes(), RECORD)
     order = np.lexsort((-records["span_s"], -records["time_s"], records["ue"]))
     ues = records["ue"][order]
-    records = records.take(order[np.append(True, ues[1:] != ues[:-1])[: len(order)]])
-    if len(records) <= CAPACITY:
-        return records
-    leaves_s = records["time_s"] + records["ue"] * (_LONGEST_STAY_S / 2**32)
-    return records.take(np.sort(np.argsort(-leaves_s)[:CAPACITY]))
+    latest: Records = records.take(order[np.append(True, ues[1:] != ues[:-1])[: len(order)]])
+    if len(latest) > CAPACITY:
+        leaves_s = latest["time_s"] + latest["ue"] * (_LONGEST_STAY_S / 2**32)
+        latest = latest.take(np.sort(np.argsort(-leaves_s)[:CAPACITY]))
+    return latest
 
 
 def fit(records: Records) -> NDArray[np.float32]:
     """[MOVEMENT_FLOATS]; zeros unless enough UEs stayed, and more than moved."""
     span_s, change_db = records["span_s"], records["change_db"]
     moved = records["range_steps"] > JITTER_STEPS * (span_s >= _JITTER_FROM_S)
-    movers = np.count_nonzero(moved)
+    movers = int(np.count_nonzero(moved))
     if len(moved) - movers < max(_FEWEST_STAYED, movers):
         return np.zeros(MOVEMENT_FLOATS, np.float32)
     watched_s = np.minimum(span_s[~moved], _LONG_ENOUGH_S).mean()

@@ -70,8 +70,10 @@ class Memory:
         results: list[Recalled | ApiError] = []
         for (cell_id, _), key in zip(wanted, keys, strict=True):
             cell, ue = cells.get(cell_id), ues.get(key)
-            if isinstance(cell, ApiError) or isinstance(ue, ApiError):
-                results.append(cell if isinstance(cell, ApiError) else ue)
+            if isinstance(cell, ApiError):
+                results.append(cell)
+            elif isinstance(ue, ApiError):
+                results.append(ue)
             else:
                 results.append(Recalled(cell, ue.history_in(cell) if cell and ue else ()))
         return results
@@ -128,7 +130,7 @@ async def _by_key(keys: list[str], job: Awaitable[Outcome[list[Any]]]) -> dict[s
     """Each key's answer, or its refusal."""
     done = await job
     refusals = {keys[row]: error for row, error in done.errors.items()}
-    return dict(zip(keys, done.answers, strict=True)) | refusals
+    return dict([*zip(keys, done.answers, strict=True), *refusals.items()])
 
 
 def _for_cell(cell: Cell, added: list[tuple[Report, AddedSample]]) -> AddObservations:

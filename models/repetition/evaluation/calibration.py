@@ -24,7 +24,7 @@ _WEIGHTS = np.exp(-(_DEVIATIONS**2) / 2) * np.diff(_DEVIATIONS)[0] / np.sqrt(2 *
 def share_of_target(
     predictor: Predictor, method: str, scenario: Scenario, grant: Grant, count: int, seed: int
 ) -> float:
-    """The BLER over the target, where 0.9 of it is expected. Each channel has a count of its own."""
+    """The BLER over the target, where 0.9 of it is expected. Each channel has its own count."""
     rng, error_db = np.random.default_rng(seed), grant.report_error_db or 0
     channels = simulate(scenario, count, 0, rng)
     sizes, counts = np.full(count, grant.tbs_bits), rng.choice(grant.repetitions, (count, 1))

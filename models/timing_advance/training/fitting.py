@@ -48,7 +48,7 @@ def simulated_batches(
 
 def loss(network: Network, batch: Batch) -> Tensor:
     seen, low_m, high_m = batch
-    return -network(seen).log_probability(low_m, high_m).mean()
+    return -network.forward(seen).log_probability(low_m, high_m).mean()
 
 
 def fit(network: Network, batches: Iterator[Batch], steps: int, rate: float) -> None:

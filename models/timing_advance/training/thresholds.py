@@ -25,8 +25,8 @@ def _refused_share(queries: Queries) -> Floats:
     narrow, and when there is an age or a history.
     """
     by_tolerance = (0.945 - 0.02 * np.log2(queries.tolerance_m / 350)).clip(0.935, 0.965)
-    bare = (queries.rows[:, COUNT] == 1) & (queries.held_age_s < 0)
-    return np.where(bare, by_tolerance, 0.96)
+    of_one_ta = np.where(queries.held_age_s < 0, by_tolerance, 0.98)
+    return np.where(queries.rows[:, COUNT] == 1, of_one_ta, 0.96)
 
 
 def _invalid(network: Network, count: int, rng: np.random.Generator) -> list[Tensor]:

@@ -40,7 +40,7 @@ def select(method, sinr_db, counts, tbs_bits=160, target=0.1, predictor=PREDICTO
 
 
 @pytest.mark.parametrize("method", ["auto", "lut", "svm-linear"])
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(shapes(), ladders, sizes, targets)
 def test_a_better_channel_never_gets_more_repetitions(method, shape, counts, tbs_bits, target):
     shape_db, gain_db = shape

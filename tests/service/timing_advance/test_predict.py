@@ -92,7 +92,7 @@ def test_half_a_prefix_is_the_default_for_every_method(service):
     )
     assert usual == half
     assert usual["confidence"] < papers["confidence"] - 0.1
-    question |= {"rsrp_dbm": -96, "validator": "threshold"}
+    question |= {"rsrp_dbm": -94.5, "validator": "threshold"}
     assert predict(service, **question, tolerance_cp=1)["held_ta_valid"]
     assert not predict(service, **question)["held_ta_valid"]
 

@@ -108,7 +108,7 @@ def forecast(service, options):
 
 def random_bursts(service, options):
     """Bursts as large as the clocked ones, at random. Slots of 40 ms let the cells run long."""
-    rng, plain = np.random.default_rng(SEED), Cell((), slot_ms=40, backoff_ms=120)
+    rng, plain = np.random.default_rng(SEED + 1), Cell((), slot_ms=40, backoff_ms=120)
     cells = []
     for _ in range(24):
         burst = clocked.burst(plain, rng.uniform(1.1, 2.2), rng.uniform(6, 14))

@@ -24,8 +24,9 @@ _TURNS = np.arange(2, 7)
 _INNER_OF, _INNER = np.array([(turns, inner) for turns in _TURNS for inner in range(1, turns)]).T
 _BY_TURNS = (_INNER_OF[:, None] == _TURNS).astype(float)
 _JITTERS_S = np.array([0.6, 2.5, 10])[:, None, None]
+_JITTER_ODDS = np.array([1, 0.1, 0.1])[:, None, None]  # most meters keep good time
 _MISSED_SHARE = 0.1
-_LEAST_ODDS = 100  # against chance; keeps false announcements under 1% of the time
+_LEAST_ODDS = 150  # against chance; keeps false announcements under 1% of the time
 
 
 class Burst(NamedTuple):
@@ -118,7 +119,7 @@ def period_of(
     log_odds = np.log(np.where(own[nearest], odds, np.minimum(odds, 3))) @ _BY_TURNS
     # Every span is one more try, and a false period misleads for longer the more bursts it spans.
     tries = (between + 1) * math.log(MAX_PERIOD_S / MIN_PERIOD_S)
-    log_odds -= np.log(tries * np.maximum(2 * between / _TURNS, 1) * _LEAST_ODDS)
+    log_odds -= np.log(tries * np.maximum(2 * between / _TURNS, 1) * _LEAST_ODDS / _JITTER_ODDS)
     periods_s = spans_s / _TURNS
     log_odds *= (periods_s >= np.maximum(MIN_PERIOD_S, 30 * _JITTERS_S)) & (
         periods_s <= MAX_PERIOD_S

@@ -51,6 +51,7 @@ ON_TIME_JITTERS = 3.5
 _LEAST_JITTER_S = 0.25
 _FITTED_TURNS = 12  # the line and the shape follow about so many
 _SILENT_AFTER, _FORGOTTEN_AFTER = 2, 5  # missed turns
+_BARELY_SEEN = 4
 _LOAD_LAG_S = 0.25  # a load is the mean of the half second before
 _OFFSETS = np.arange(POINTS) - LEAD_POINTS
 
@@ -102,12 +103,15 @@ class Timetable:
         fitted = min(int(entry["seen"]) + 1, _FITTED_TURNS)
         slack_s = ON_TIME_JITTERS * jitter_s * math.hypot(1, (turns - 1) / fitted)
         on_time = abs(late_s) < slack_s
+        # Another burst may hide a turn's start; but among many bursts, chance overlaps it too.
+        hidden = late_s < entry["length_s"] / 2 < burst.end_s - due_s
+        trusted = entry["strayed"] < _SILENT_AFTER
         if turns < 1 and -slack_s < late_s < entry["length_s"] + slack_s and not entry["missed"]:
             return True  # the rest of a turn that is already counted
         if not on_time and entry["strayed"] and self._came_a_period_ago(entry, burst, slack_s):
             due_s, late_s, on_time, turns = burst.start_s, 0, True, 1  # it has moved
             entry["hits"] = min(entry["hits"] + 1, entry["turns"])
-        elif turns < 1 or not (on_time or late_s < entry["length_s"] / 2 < burst.end_s - due_s):
+        elif turns < 1 or not (on_time or (hidden and trusted)):
             return False
 
         # A least-squares line, kept recursively. A start that another burst hid moves it little.
@@ -171,7 +175,7 @@ def _count(entry: np.void, came: bool) -> None:
     entry["turns"] = 0.97 * entry["turns"] + 1
     entry["missed"] = 0 if came else entry["missed"] + 1
     # After a miss it may have stopped, and if it was barely known it was probably chance.
-    going = 1 if came else 0.7 * (entry["missed"] < _SILENT_AFTER and entry["seen"] > 4)
+    going = 1 if came else 0.7 * (entry["missed"] < _SILENT_AFTER and entry["seen"] > _BARELY_SEEN)
     entry["probability"] = going * entry["hits"] / (entry["turns"] + 0.4)
 
 

@@ -41,10 +41,12 @@ class Lines:
 
     def add(self, block: bytes) -> str:
         block = block.replace(b"\0", b"")  # the hole in a log that was cut under its writer
+        # A CR LF that is cut in two leaves an empty line, which no reader minds.
+        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         whole, newline, rest = (self._rest + block).rpartition(b"\n")
         self._rest = rest[-BLOCK_BYTES:]
         text = (whole + newline).decode("utf-8-sig", errors="replace")
-        return text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+        return text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 class _Reading(NamedTuple):

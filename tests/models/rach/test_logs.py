@@ -176,9 +176,20 @@ def test_a_log_that_cannot_be_used_says_why(read, text, options, message):
         read(text, **options)
 
 
-@given(st.lists(st.integers(0, 9000), max_size=8), st.sampled_from(["srsran-4g", "ocudu-phy"]))
-def test_where_the_bytes_are_cut_makes_no_difference(cuts, shape):
-    text = log_text(COUNTS[:120], [shape]).encode()
+@pytest.mark.parametrize(("plain", "saved"), [("\n", "\r"), ("\n", "\r\n"), (" ", "\xa0")])
+def test_a_log_of_many_blocks_is_read_whole_however_it_was_saved(read, monkeypatch, plain, saved):
+    monkeypatch.setattr("models.rach.data.logs.BLOCK_BYTES", 1000)
+    [trace] = read(log_text(COUNTS).replace(plain, saved))
+    assert trace.occupied.tolist() == COUNTS.tolist()
+
+
+@given(
+    st.lists(st.integers(0, 9000), max_size=8),
+    st.sampled_from(["srsran-4g", "ocudu-phy"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_where_the_bytes_are_cut_makes_no_difference(cuts, shape, line_end):
+    text = log_text(COUNTS[:120], [shape]).replace("\n", line_end).encode()
     reader, lines, edges = LogReader("log", OPTIONS), Lines(), [0, *sorted(cuts), len(text)]
     pieces = (text[first:end] for first, end in pairwise(edges))
     updates = [update for piece in pieces for update in reader.read(lines.add(piece))]

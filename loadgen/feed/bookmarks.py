@@ -24,6 +24,7 @@ class Bookmarks:
         except (OSError, ValueError):
             stored = {}
         self.cell: str | None = stored.get("cell")  # the log's own name for it
+        self.slot_ms: float | None = stored.get("slot_ms")  # by which the slots were counted
         self.slots: dict[str, int] = stored.get("slots", {})
 
     def save(self, cell: str, slots: Mapping[str, int]) -> None:
@@ -31,7 +32,8 @@ class Bookmarks:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             draft = self._path.with_suffix(f".{os.getpid()}")
-            draft.write_text(json.dumps({"cell": cell, "slots": self.slots}))
+            stored = {"cell": cell, "slot_ms": self.slot_ms, "slots": self.slots}
+            draft.write_text(json.dumps(stored))
             draft.replace(self._path)
         except OSError as error:
             log.warning("A restart will post this log again: its place cannot be kept (%s).", error)

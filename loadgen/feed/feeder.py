@@ -83,6 +83,8 @@ class Feeder:
     def _place(self, origin: Origin, first: Update) -> _Cell:
         cell_id = self._name(origin, first.cell)
         cell, next_slot = _Cell(cell_id, Bookmarks(cell_id)), self._link.next_slot(cell_id)
+        if cell.bookmarks.slot_ms != first.settings.slot_ms:  # its places are in another count
+            cell.bookmarks.slot_ms, cell.bookmarks.slots = first.settings.slot_ms, {}
         if next_slot is None or self._reset:
             cell.reset, cell.bookmarks.slots = self._reset, {}
             log.info("Feeding %s.", cell_id)

@@ -71,6 +71,14 @@ def test_a_cell_gets_only_what_is_new_to_it(feed):
     assert next_slots(feed(another, "--json", "--reset")[1]) == [50, 100]
 
 
+@pytest.mark.parametrize(("wrong_ms", "end"), [("5", 199), ("20", 51)])
+def test_a_log_is_fed_whole_once_its_slot_ms_is_corrected(feed, wrong_ms, end):
+    text, wrong = log_text([1] * 100), ["--preambles", "54", "--slot-ms", wrong_ms]
+    assert next_slots(feed(text, "--json", cell=wrong)[1])[-1] == end
+    assert next_slots(feed(text, "--json")[1]) == [end + 50, end + 100]
+    assert feed(text, "--json")[1] == ""
+
+
 def test_a_log_is_taken_up_again_in_the_format_that_it_was_begun_in(feed):
     assert next_slots(feed(metrics_text([0] * 3), "--json")[1]) == [100, 200, 300]
     grown = metrics_text([0, 0, 0, 50]) + log_text([1] * 50, ["ocudu-phy"], first=300)

@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import math
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -48,7 +49,7 @@ class _Counts:
 
     def __init__(self, traces: Sequence[Trace], path: Path) -> None:
         self._traces = traces
-        self.first_cells = [trace.name.removeprefix(str(path)).strip("[]") for trace in traces]
+        self.first_cells = [_cell(trace.name, path) for trace in traces]
         beginnings = b"".join(trace.occupied[:1000].tobytes() for trace in traces)
         times = [trace.locate(0) for trace in traces]
         self.landmarks = {hashlib.sha256(beginnings + repr(times).encode()).hexdigest(): 0}
@@ -57,6 +58,12 @@ class _Counts:
         """In turn, so that a request holds many cells."""
         cells = map(_updates, self.first_cells, self._traces)
         return heapq.merge(*cells, key=lambda update: update.start_slot * update.settings.slot_ms)
+
+
+def _cell(name: str, path: Path) -> str:
+    """A cell with no id of its own is named after its file, as `path` or `path[number]`."""
+    unnamed = re.fullmatch(re.escape(str(path)) + r"(?:\[(\d+)\])?", name)
+    return unnamed[1] or "" if unnamed else name
 
 
 def _updates(cell: str, trace: Trace) -> Iterator[Update]:

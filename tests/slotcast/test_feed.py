@@ -102,6 +102,16 @@ def test_a_table_of_counts_is_fed_with_its_gaps(feed):
     assert next_slots(output) == [50, 100, 250]
 
 
+def test_a_tables_cells_keep_their_names_and_an_npz_files_are_numbered(feed, tmp_path, service):
+    rows = "".join(f"{cell},{slot},2\n" for cell in ("a[1]", "[a]1") for slot in range(50))
+    output = feed("cell_id,slot,occupied\n" + rows, "--json", name="counts.csv")[1]
+    np.savez(path := tmp_path / "cells.npz", occupied=np.ones((2, 50)))
+    assert main(["feed", str(path), "--url", service.url, "--cell-id", feed.cell_id, *CELL]) == 0
+    fed = [json.loads(line)["cell_id"] for line in output.splitlines()]
+    assert fed == [f"{feed.cell_id}-a[1]", f"{feed.cell_id}-[a]1"]
+    assert service.get(f"/cells/{feed.cell_id}-1").json()["next_slot"] == 50
+
+
 def test_standard_input_may_be_a_table(service, new_id):
     text = TABLE_HEADER + log_text([1] * 100, ["table"])
     done = slotcast(

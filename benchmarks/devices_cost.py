@@ -154,9 +154,7 @@ def main() -> None:
             "peak_resident_mb": int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6,
             "redis_mb": redis and redis.client.info("memory")["used_memory"] / 1e6,
         }
-        show(
-            [scanned, ResultTable("memory", "With full histories", [memory])]
-        )
+        show([scanned, ResultTable("memory", "With full histories", [memory])])
 
 
 if __name__ == "__main__":

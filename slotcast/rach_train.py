@@ -12,7 +12,7 @@ _FINE_TUNING_STEPS = 2500
 _WIDEST_DEFAULT = 512
 # The options that train each shipped model.
 _PRESETS: dict[str, dict[str, Any]] = {
-    "default": {"cells": 12000, "steps": 90000, "width": 48},
+    "default": {"cells": 12000, "steps": 100_000, "width": 48},
     "paper": {"cells": 1200, "steps": 1700, "width": 64, "rnn": "lstm", "dropout": 0.02},
 }
 

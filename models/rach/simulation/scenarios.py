@@ -246,6 +246,21 @@ def _in_step(rng: np.random.Generator) -> Cell:
     return replace(cell, groups=(_background(rng, cell, load), events))
 
 
+def _never_giving_up(rng: np.random.Generator) -> Cell:
+    """Devices in step that start again when they are dropped, so a crowd can stick for good."""
+    cell = replace(_in_step(rng), max_transmissions=2**30)
+    turns = math.ceil(cell.response_ms / cell.slot_ms)  # slots between one device's tries
+    seconds = _log_uniform(rng, 0.01, 2)
+    crowd = Group(
+        devices=min(round(cell.preambles * turns * _log_uniform(rng, 2, 25)), 100 * turns),
+        event_s=(seconds, seconds),
+        beta_shape=_BURST_SHAPES[rng.integers(len(_BURST_SHAPES))],
+        first_event_s=rng.uniform(0, 25),
+        tick_s=rng.choice([0, 1, 2, 2, 3, 4, 5, 10, 10, 20]) * cell.slot_ms / 1000,
+    )
+    return replace(cell, groups=(crowd,))
+
+
 def bursty_like(
     rng: np.random.Generator, preambles: int, slot_ms: float, grants: float, detectable: float
 ) -> Cell:
@@ -300,6 +315,7 @@ RANDOM: dict[str, Callable[[np.random.Generator], Cell]] = {
         max_transmissions=[4, 5, 6, 7, 8, 10, 10, 10, 10, 10, 20],
     ),
     "in-step": _in_step,
+    "never-giving-up": _never_giving_up,
 }
 SCENARIOS = (*NAMED, *RANDOM, "clocked", "random")
 

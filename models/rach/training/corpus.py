@@ -46,6 +46,7 @@ MIX: Mix = (
     ("slow", False, 0.07),
     ("slow", True, 0.025),
     ("in-step", False, 0.015),
+    ("never-giving-up", False, 0.02),
 )
 STREAM_STEPS = 335
 FIRST_SEED = 2**32  # beyond any seed that `simulate` or `backtest` accepts
@@ -68,7 +69,7 @@ class Stream:
 
     @property
     def slots(self) -> int:
-        return self.counts.shape[1] * int(self.conditions[layout.BIN_SLOTS])
+        return int(self.counts.shape[1] * self.conditions[layout.BIN_SLOTS])
 
 
 def streams_of(simulated: Run) -> Iterator[Stream]:

@@ -114,7 +114,7 @@ class _Episode:
         rng, cells = self._rng, len(true)
 
         def sometimes(chance: Any, value: Any, otherwise: Any = np.nan) -> Floats:
-            return np.where(rng.random(cells) < chance, value, otherwise)
+            return np.asarray(np.where(rng.random(cells) < chance, value, otherwise))
 
         preambles, slot_ms, _, _, grants, detectable, _, barring_time_s, _ = true.T
         split_known = rng.random(cells) < 0.6

@@ -17,12 +17,20 @@ from models.training import muon, optimise
 
 BATCH_CELLS = 64
 MEDIAN_FROM_STEPS = 18
+_SECOND_STAGE_REPEATS = {
+    "reference": 3,
+    "plateaus": 3,
+    "steady": 2,
+    "blind": 2,
+    "in-step": 3,
+    "never-giving-up": 6,
+}
 # Training has two stages: each one's share of the steps, its rate, where its forecast turns from
 # mean to median, and how many times as often it draws a scenario's streams. The second settles
 # the weights, and attends to the cells that differ least from persistence.
 STAGES: tuple[tuple[float, float, float, dict[str, int]], ...] = (
-    (0.8, 7e-3, math.inf, {"reference": 2}),
-    (0.2, 1.5e-3, MEDIAN_FROM_STEPS, {"reference": 3, "in-step": 6, "plateaus": 3, "steady": 2}),
+    (0.72, 7e-3, math.inf, {"reference": 2}),
+    (0.28, 1.5e-3, MEDIAN_FROM_STEPS, _SECOND_STAGE_REPEATS),
 )
 
 

@@ -32,7 +32,7 @@ class Spread(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         one = interpolation(np.linspace(0, 1, SPREAD_KNOTS), np.linspace(0, 1, KNOTS))
-        self.register_buffer("to_knots", torch.block_diag(*[torch.from_numpy(one)] * 3), False)
+        self.register_buffer("to_knots", torch.kron(torch.eye(3), torch.from_numpy(one)), False)
 
     def forward(self, spread: Tensor) -> Tensor:
         return (torch.sigmoid(spread @ self.to_knots - 4) * 0.98 + 1e-4).reshape(-1, 3, KNOTS)
@@ -84,8 +84,8 @@ def _split(rows: Tensor) -> tuple[Tensor, ...]:
     """Rows of channels as each part's shares, the step's fill, its levers (all three over a whole
     step's slots), the last update's levers, and the settings."""
     sizes = [TIMED.summed_channels, 1, 2, TIMED.channels - TIMED.PER_CAPACITY]
-    summed, step_slots, last_levers, settings = rows.split(sizes, -1)
-    shares, fill, levers = (summed / step_slots).split([_SHARES, 1, 2], -1)
+    summed, step_slots, last_levers, settings = torch.split(rows, sizes, -1)
+    shares, fill, levers = torch.split(summed / step_slots, [_SHARES, 1, 2], -1)
     return (shares * _PARTS).clamp(0, 1), fill, levers, last_levers, settings
 
 
@@ -107,7 +107,7 @@ class Encoder(nn.Module):
         """The output and the shares at each step [steps, cells, ...], and the last state."""
         shares, _, levers, _, settings = _split(steps)
         inputs = self.features(shares, levers, settings, levers[..., :1].expand_as(levers) * levers)
-        hidden, cell, _ = state[None].split(self.sizes, -1)
+        hidden, cell, _ = torch.split(state[None], self.sizes, -1)
         outputs, (hidden, cell) = self.lstm(silu(self.reader(inputs)), (hidden, cell))
         return outputs, shares, torch.cat([hidden, cell, shares[-1:]], -1)[0]
 
@@ -168,7 +168,7 @@ class Head(nn.Module):
         inputs = torch.cat([hidden, inputs], -1)
         x = silu(self.first(inputs))
         x = x + silu(self.second(x))
-        busy, clash, hazard, spread, demand, arrivals = self.output(x).split(self.sizes, -1)
+        busy, clash, hazard, spread, demand, arrivals = torch.split(self.output(x), self.sizes, -1)
         occupied = torch.sigmoid(busy + self.level(inputs))
         collided = occupied * torch.sigmoid(clash)
         return Outputs(
@@ -190,7 +190,7 @@ class Network(nn.Module):
         self.state_floats = sum(self.encoder.sizes)
 
     def forward(self, state: Tensor, leftover: Tensor) -> Outputs:
-        hidden, _, before = state.split(self.encoder.sizes, -1)
+        hidden, _, before = torch.split(state, self.encoder.sizes, -1)
         outputs: Outputs = self.head(hidden, before, leftover)
         return outputs
 
@@ -199,7 +199,7 @@ class Network(nn.Module):
     ) -> tuple[Outputs, Tensor]:
         """A training window's forecasts, cell by cell, and the state at its end."""
         *by_step, after = self.encoder.unroll(steps, state)
-        hidden, _, before = state[None].split(self.encoder.sizes, -1)
+        hidden, _, before = torch.split(state[None], self.encoder.sizes, -1)
         cells = len(state)
         at = (steps_seen.long() * cells + torch.arange(cells)[:, None]).flatten()
         seen = (

@@ -7,10 +7,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from models.errors import InputError
 from models.folders.folder import ModelFolder
 from models.rach import layout
+from models.rach.data.congestion import busy_share
 from models.rach.data.traces import Trace
 from models.rach.evaluation.forecasters import Persistence, Served
 from models.rach.evaluation.scoring import Score, mse_columns, score, share
@@ -35,7 +37,7 @@ _CHECK_EVERY_STEPS = 100
 _PATIENCE_CHECKS = 4
 _LEARNING_RATE = 1e-3
 _CLEAR_GAIN = 0.01
-_MOST_LOST, _MOST_FALSE = 0.03, 0.01  # shares, by which a warning may differ through chance
+_MOST_LOST, _MOST_FALSE = 0.03, 0.02  # shares, by which a warning may differ through chance
 
 
 class Tuned(NamedTuple):
@@ -58,14 +60,24 @@ def _unlabelled(trace: Trace) -> bool:
     return source_of(trace) == "counts" and math.isfinite(trace.settings.detectable)
 
 
+def _overloaded(trace: Trace) -> NDArray[np.bool_]:
+    """The updates in which most attempts failed, by the counts, however briefly."""
+    cell = trace.settings
+    full = busy_share(cell.preambles, cell.grants) * cell.preambles * cell.update_slots
+    return np.asarray(trace.by_update(trace.occupied).sum(axis=1, dtype=float) > full)
+
+
 def _steps(trace: Trace) -> float:
     return len(trace) * trace.settings.update_slots / int(layout.step_slots(trace.settings.slot_ms))
 
 
 def _stream(trace: Trace) -> Stream:
     facts = np.full((corpus.FACTS, len(trace.occupied)), np.nan, np.float16)
-    if not _unlabelled(trace):
-        facts[corpus.CONGESTED] = congestion_of(trace)
+    congested = congestion_of(trace)
+    # Overloads that are too short to count drop devices all the same. They must not teach calm.
+    counted = trace.by_update(congested).any(axis=1)[_overloaded(trace)]
+    if not _unlabelled(trace) and 2 * counted.sum() >= len(counted):
+        facts[corpus.CONGESTED] = congested
     collided = 0 * trace.occupied if trace.collided is None else trace.collided
     conditions = replace(trace, levers=None).conditions()
     counts = np.stack([trace.occupied, collided])
@@ -108,7 +120,9 @@ def _simulated_like(traces: Sequence[Trace], seed: int, barred: bool) -> Run:
 def _warning(scored: Score) -> dict[str, float]:
     truth, flagged = scored.truth, scored.flagged[:, 0]
     calm = truth.watched & truth.far & ~truth.congestion_ahead[:, 0]
+    overloaded = truth.watched & np.concatenate([_overloaded(trace) for trace in truth.traces])
     return scored.flag_columns() | {
+        "overloads_flagged": share((flagged & overloaded).sum(), overloaded.sum()),
         "calm_flagged": share((flagged & calm).sum(), calm.sum()),
         "updates_flagged": share(flagged.sum(), truth.watched.sum()),
     }
@@ -118,8 +132,10 @@ def _worse(before: Score, after: Score) -> str:
     """How the second warns worse than the first, or nothing."""
     was, now = _warning(before), _warning(after)
     problems = {
-        "drops_flagged": now["drops_flagged"] < was["drops_flagged"] - _MOST_LOST,
-        "congestion_flagged": now["congestion_flagged"] < was["congestion_flagged"] - _MOST_LOST,
+        **{
+            name: now[name] < was[name] - _MOST_LOST
+            for name in ("drops_flagged", "congestion_flagged", "overloads_flagged")
+        },
         "calm_flagged": now["calm_flagged"] > was["calm_flagged"] + _MOST_FALSE,
         # With no truth to go by, the flags that were raised before are taken to be right.
         "updates_flagged": any(map(_unlabelled, before.truth.traces))

@@ -1,11 +1,12 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from models.folders.folder import ModelFolder
-from models.rach.data.traces import CellSettings, Trace
+from models.rach.data.traces import TRUTH, CellSettings, Trace
 from models.rach.evaluation.simulated import save_npz, traces_of
 from models.rach.evaluation.truth import Truth
 from models.rach.simulation.contention import Cell
@@ -17,8 +18,8 @@ from slotcast.main import main
 
 @pytest.fixture(scope="module")
 def meters():
-    """8,000 meters that report within 2 s, every 17 s."""
-    group = Group(8000, math.inf, 1 / 15, (2, 2), (1, 1), regular=True)
+    """8,000 meters that report within 2 s, every 17 s: too briefly to count as congestion."""
+    group = Group(8000, math.inf, 1 / 15, (2, 2), regular=True)
     return run([Cell((group, Group(3000, period_s=60)), 64, 10)] * 2, 13000, seed=0)
 
 
@@ -57,10 +58,11 @@ def test_weights_that_silence_the_flag_are_not_kept(meters, monkeypatch):
         stop(steps)
 
     monkeypatch.setattr(fine_tuning, "fit", silencing)
-    tuned = fine_tuning.fine_tune(ModelFolder.find("rach"), traces_of(meters), 60, 0)
+    counts_alone = [replace(trace, **dict.fromkeys(TRUTH)) for trace in traces_of(meters)]
+    tuned = fine_tuning.fine_tune(ModelFolder.find("rach"), counts_alone, 60, 0)
     assert "NO BETTER" in tuned.tables[0].title
     before, after, *_ = tuned.tables[1].rows
-    assert after["drops_flagged"] == before["drops_flagged"] > 0.6
+    assert after["overloads_flagged"] == before["overloads_flagged"] > 0.6
 
 
 def test_no_model_is_written_that_warns_worse_on_the_last_part(

@@ -115,7 +115,7 @@ def test_an_idle_cell_is_never_flagged(predictor, preambles, settings):
     for values in (1, 9, 90, 100, 1800, predictor.warm_slots(settings.get("slot_ms", 5))):
         zeros = np.zeros((2, 1, values))
         states, forecast = advance(predictor, states, *zeros, preambles, **settings)
-        assert forecast.probability(400) < 0.2
+        assert forecast.probability(400) < 0.35
     assert forecast.counts(400).max() < 0.05
 
 

@@ -16,8 +16,10 @@ from models.rach.evaluation.timeline import Timeline
 from models.rach.evaluation.truth import Truth, savitzky_golay
 from models.rach.predictor import FreshSlots, Predictor
 from models.rach.simulation.clocked import steady
+from models.rach.simulation.contention import Cell
 from models.rach.simulation.runs import run, simulate
 from models.rach.simulation.scenarios import NAMED
+from models.rach.simulation.traffic import Group
 
 
 @pytest.fixture(scope="module")
@@ -56,14 +58,26 @@ def test_it_flags_storms_at_any_limit_and_time_scale(predictor, scenario, slots)
     assert (ours.mse < persistence.mse).all()
 
 
-@pytest.mark.parametrize("scenario", ["reference", "4-grants", "blind-receiver", "160-ms"])
-def test_a_healthy_cell_is_never_flagged(predictor, scenario):
+@pytest.mark.parametrize(
+    ("scenario", "busiest"),
+    # A blind receiver's count is the same at half its peak load as in a mild storm.
+    [("reference", 0.85), ("4-grants", 0.6), ("160-ms", 0.6), ("blind-receiver", 0.4)],
+)
+def test_a_healthy_cell_is_never_flagged(predictor, scenario, busiest):
     cell = NAMED[scenario]
-    cells = [replace(cell, groups=(steady(cell, load),)) for load in (0.02, 0.2, 0.4, 0.6)]
+    cells = [replace(cell, groups=(steady(cell, load),)) for load in (0.02, 0.1, 0.25, busiest)]
     traces = occupied_alone(traces_of(run(cells, round(30_000 / cell.slot_ms), seed=2)))
     timeline = Timeline(traces)
     served = Served(timeline, predictor)
     assert max(served.forecast(rows).probability(400).max() for rows in timeline.ticks()) < 0.5
+
+
+def test_it_expects_a_crowd_that_never_gives_up_to_stay(predictor):
+    crowd = Group(600, event_s=(0.3, 0.3), first_event_s=3, tick_s=0.003)
+    cell = Cell((crowd,), 12, slot_ms=1, max_transmissions=2**30, backoff_ms=0, response_ms=9)
+    ours, persistence = compare(predictor, traces_of(run([cell], 9000, 4))).values()
+    assert persistence.mse.min() > 5
+    assert (ours.mse < 1.02 * persistence.mse).all()
 
 
 def test_it_beats_persistence_under_any_controller(predictor):

@@ -75,7 +75,7 @@ def _stream(trace: Trace) -> Stream:
     facts = np.full((corpus.FACTS, len(trace.occupied)), np.nan, np.float16)
     congested = congestion_of(trace)
     # Overloads that are too short to count drop devices all the same. They must not teach calm.
-    counted = trace.by_update(congested).any(axis=1)[_overloaded(trace)]
+    counted = trace.by_update(congested)[_overloaded(trace)].max(axis=1)
     if not _unlabelled(trace) and 2 * counted.sum() >= len(counted):
         facts[corpus.CONGESTED] = congested
     collided = 0 * trace.occupied if trace.collided is None else trace.collided

@@ -17,6 +17,7 @@ import httpx
 import numpy as np
 
 from harness.processes import Service, slotcast
+from models.rach.data.congestion import window_sums
 from models.rach.data.file_options import FileOptions
 from models.rach.data.logs import LogReader
 from models.rach.data.reading import open_file, read_traces
@@ -53,6 +54,24 @@ def plain_flags(log: Path, options: FileOptions) -> tuple[np.ndarray, np.ndarray
     return np.array([each.end_slot for each in updates]), np.array(flags)
 
 
+def tuned_rule(log: Path, options: FileOptions, truth, most_calm_percent: float) -> dict:
+    """Flag a count above some level, and hold the flag. Both are tuned on this very log, for the
+    most drops with no more calm updates flagged than the service's."""
+    updates = list(open_file(log, LogReader(log, options), options))
+    made_at = np.array([each.end_slot for each in updates])
+    counts = np.array([np.mean(each.occupied) / each.settings.bin_slots for each in updates])
+    rows = [
+        {"method": f"over {level:.1f} a slot, held {held} updates"}
+        | scores(truth, made_at, window_sums(counts > level, held, 0) > 0)
+        for level in np.linspace(0, counts.max(), 40)
+        for held in range(13)
+    ]
+    allowed = [row for row in rows if row["calm_flagged_percent"] <= most_calm_percent]
+    return max(
+        allowed, key=lambda row: (row["drops_flagged_percent"], -row["calm_flagged_percent"])
+    )
+
+
 def scores(truth, made_at: np.ndarray, flags: np.ndarray) -> dict:
     """A drop counts if the last answer before it had the flag up."""
     last = made_at.searchsorted(np.arange(len(truth.dropped)), "right") - 1
@@ -86,6 +105,7 @@ def main() -> None:
         methods = {"service": fed_flags(given.log, url, [*cell, *others])}
     methods["over 55% occupied"] = plain_flags(given.log, options)
     rows = [{"method": name, **scores(truth, *flags)} for name, flags in methods.items()]
+    rows.append(tuned_rule(given.log, options, truth, rows[0]["calm_flagged_percent"]))
     title = f"Drops with the flag up, and updates flagged over {NEAR_S} s from a storm"
     show([ResultTable("fed_log", title, rows)])
 

@@ -47,10 +47,6 @@ class Forecast:
         """How far ahead each knot lies: [cells, KNOTS]."""
         return np.asarray(self.step_slots[:, None] * self.steps.knots.steps)
 
-    def mean_share(self, knots: NDArray[np.float32], slots: ArrayLike) -> NDArray[np.float32]:
-        """Mean of an earlier forecast's `knots` [cells, KNOTS] over its first `slots` [cells]."""
-        return np.asarray(np.vecdot(knots, self.steps.knots.mean_over(slots, self.step_slots)))
-
     def _values(
         self, knots: NDArray[np.float32], horizon_slots: int, resolution_slots: int
     ) -> NDArray[np.float32]:

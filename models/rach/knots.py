@@ -26,21 +26,11 @@ class Knots:
         # A congestion knot covers the slots before it; the first covers the very first slot.
         covered = np.maximum(self.steps, first_slot_steps)
         self._up_to = interpolation(covered, ticks / _TICKS_PER_STEP).T.astype(float, order="C")
-        sums = interpolation(steps, (ticks - 0.5) / _TICKS_PER_STEP).T
-        sums[1:] = sums[1:].cumsum(axis=0, dtype=float) / ticks[1:, None]
-        self._mean_over = sums.copy()
 
     def up_to(self, slots: ArrayLike, step_slots: ArrayLike) -> NDArray[np.float64]:
         """Weights [..., KNOTS] that read a cumulative probability after so many slots."""
-        return self._up_to.take(_ticks(slots, step_slots), axis=0, mode="clip")
-
-    def mean_over(self, slots: ArrayLike, step_slots: ArrayLike) -> NDArray[np.float32]:
-        """Weights [..., KNOTS] that give the mean over the first so many slots."""
-        return self._mean_over.take(_ticks(slots, step_slots), axis=0, mode="clip")
-
-
-def _ticks(slots: ArrayLike, step_slots: ArrayLike) -> NDArray[np.intp]:
-    return np.asarray(np.multiply(slots, _TICKS_PER_STEP) / step_slots, np.intp)
+        ticks = np.asarray(np.multiply(slots, _TICKS_PER_STEP) / step_slots, np.intp)
+        return self._up_to.take(ticks, axis=0, mode="clip")
 
 
 @lru_cache(maxsize=256)

@@ -45,19 +45,17 @@ def fed_flags(log: Path, url: str, options: list[str]) -> tuple[np.ndarray, np.n
     )
 
 
-def plain_flags(log: Path, options: FileOptions) -> tuple[np.ndarray, np.ndarray]:
-    updates = list(open_file(log, LogReader(log, options), options))
+def plain_flags(updates: list, preambles: int) -> tuple[np.ndarray, np.ndarray]:
     flags = [
-        persistence_flag(np.array([each.occupied]) / each.settings.bin_slots, options.preambles)[0]
+        persistence_flag(np.array([each.occupied]) / each.settings.bin_slots, preambles)[0]
         for each in updates
     ]
     return np.array([each.end_slot for each in updates]), np.array(flags)
 
 
-def tuned_rule(log: Path, options: FileOptions, truth, most_calm_percent: float) -> dict:
+def tuned_rule(updates: list, truth, most_calm_percent: float) -> dict:
     """Flag a count above some level, and hold the flag. Both are tuned on this very log, for the
     most drops with no more calm updates flagged than the service's."""
-    updates = list(open_file(log, LogReader(log, options), options))
     made_at = np.array([each.end_slot for each in updates])
     counts = np.array([np.mean(each.occupied) / each.settings.bin_slots for each in updates])
     rows = [
@@ -103,9 +101,10 @@ def main() -> None:
         url = given.url or stack.enter_context(Service()).url
         cell = ["--preambles", given.preambles, "--slot-ms", given.slot_ms]
         methods = {"service": fed_flags(given.log, url, [*cell, *others])}
-    methods["over 55% occupied"] = plain_flags(given.log, options)
+    updates = list(open_file(given.log, LogReader(given.log, options), options))
+    methods["over 55% occupied"] = plain_flags(updates, given.preambles)
     rows = [{"method": name, **scores(truth, *flags)} for name, flags in methods.items()]
-    rows.append(tuned_rule(given.log, options, truth, rows[0]["calm_flagged_percent"]))
+    rows.append(tuned_rule(updates, truth, rows[0]["calm_flagged_percent"]))
     title = f"Drops with the flag up, and updates flagged over {NEAR_S} s from a storm"
     show([ResultTable("fed_log", title, rows)])
 

@@ -46,6 +46,7 @@ RATIOS = (
     ("updates_per_s", "slotcast, single", "plain FastAPI"),
     ("updates_per_s", "slotcast, single", "LitServe"),
     ("p50_ms", "slotcast on SQLite, idle", "empty route, idle"),
+    ("p50_ms", "0.2.0 on SQLite, idle", "empty route, idle"),
     ("cpu_us", "slotcast, bulk JSON, intervals and advice", "slotcast, bulk JSON"),
     ("cpu_us", "slotcast, columns, intervals and advice", "slotcast, columns"),
     ("cpu_us", "slotcast, columns, 100,000 cells", "slotcast, columns"),
@@ -122,11 +123,12 @@ def model_alone(release, rounds):
 def servers(stack, redis, release, python):
     """Starts each server when it is first asked for by name."""
     ours = {"few": (0, SERVER_CORE), "many": (1, SERVER_CORE), "release": (2, release)}
+    lone = {"lone": SERVER_CORE, "lone release": release}
 
     @cache
     def server(name):
-        if name == "lone":
-            return stack.enter_context(Service(SERVER_CORE, **_PATIENT))
+        if name in lone:
+            return stack.enter_context(Service(lone[name], **_PATIENT))
         if name in ours:
             database, prefix = ours[name]
             url = f"{redis.url}/{database}"
@@ -167,6 +169,7 @@ def cases():
         "slotcast, columns, 100,000 cells": ("many", bulk(COLUMNS, "columns", cells=MANY_CELLS)),
         "empty route, idle": ("fastapi", Traffic("/empty", connections=1)),
         "slotcast on SQLite, idle": ("lone", Traffic(SINGLE, connections=1)),
+        "0.2.0 on SQLite, idle": ("lone release", Traffic(SINGLE, connections=1)),
     }
 
 
@@ -203,16 +206,17 @@ def main(peers_python, rounds, seconds, only):
             for name, (kind, traffic) in cases().items()
             if not only or any(part in name for part in only)
         }
-        # Even when idle it polls, which would take 6% of the others' core and empty its caches.
-        pollers = [server("litserve")] if "LitServe" in chosen else []
+        # An idle server still polls or tidies, on the core and the Redis of the one being measured.
+        # mosec does neither, and ends if it is paused.
+        running = {each for name, (each, _) in chosen.items() if "mosec" not in name}
         sizes = [] if only else [sizes_of_a_cell(chosen, redis)]
         results = {name: [] for name in chosen}
         for number, run_s in enumerate([1] + [seconds] * rounds):  # the first warms up
             print(f"round {number} of {rounds}", file=sys.stderr)
             for name, (measured, traffic) in chosen.items():
-                with paused(*(each for each in pollers if each is not measured)):
+                with paused(*running - {measured}):
                     results[name].append(measure(measured, traffic, run_s, redis))
-        with paused(*pollers):
+        with paused(*running):
             model = [] if only else [model_alone(release, rounds)]
 
     rows = {name: summary(name, runs[1:]) for name, runs in results.items()}

@@ -28,15 +28,16 @@ from service.state.store import CLAIM_S, SWEEP_KEYS, Counts, Space, Writes
 
 # KEYS: the n records, then a key for each follow-up.
 # ARGV: n, their tokens in one string, the n new records, then each follow-up's row and command.
+# Only the tokens are read: Lua hashes every byte of a string, which was half of Redis's time.
 _COMMIT = Script(f"""
-local n, tokens, sub = tonumber(ARGV[1]), ARGV[2], string.sub
-local held = redis.call('MGET', unpack(KEYS, 1, n))
-local conflicts, failed, writes, count = {{}}, {{}}, {{}}, 0
+local n, tokens, sub, try = tonumber(ARGV[1]), ARGV[2], string.sub, redis.pcall
+local KEYS, ARGV, conflicts, failed, writes, count = KEYS, ARGV, {{}}, {{}}, {{}}, 0
 for i = 1, n do
-  local record = held[i] or (redis.call('EXISTS', KEYS[i]) == 1 and 'wrong type' or '')
-  local token = sub(record, 1, {TOKEN_BYTES})
-  if #token < {TOKEN_BYTES} then token = token .. string.rep('\\0', {TOKEN_BYTES} - #token) end
-  if token ~= sub(tokens, (i - 1) * {TOKEN_BYTES} + 1, i * {TOKEN_BYTES}) then
+  local token = try('GETRANGE', KEYS[i], '0', '{TOKEN_BYTES - 1}')
+  local wanted = sub(tokens, (i - 1) * {TOKEN_BYTES} + 1, i * {TOKEN_BYTES})
+  if token ~= wanted and type(token) ~= 'string' then token = 'wrong type' end
+  if token ~= wanted and token .. string.rep('\\0', {TOKEN_BYTES} - #token) ~= wanted then
+    local record = redis.call('MGET', KEYS[i])[1] or token
     conflicts[#conflicts + 1], failed[i - 1] = {{i - 1, record}}, true
   elseif ARGV[2 + i] ~= '' then
     writes[count + 1], writes[count + 2], count = KEYS[i], ARGV[2 + i], count + 2

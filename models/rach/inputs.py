@@ -5,8 +5,7 @@ filled piecemeal, and it makes no difference how a stream is split into updates.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,22 +19,6 @@ LONGEST_TRAINED_BIN_STEPS = 20
 _LONGEST_TRAINED_BARRING_S = 64
 
 Floats = NDArray[np.float64]
-
-
-_Describe = Callable[[Floats], NDArray[np.float32]]
-
-
-def _once_if_alike(describe: _Describe, conditions: Floats) -> NDArray[np.float32]:
-    """Some thirty small numpy calls would otherwise be a third of a lone update's time."""
-    whole = conditions.tobytes()
-    first = whole[: conditions.itemsize * layout.CONDITIONS]
-    alike = whole == first * (len(whole) // len(first))
-    return _remembered(describe, first) if alike else describe(conditions)
-
-
-@lru_cache(maxsize=4096)
-def _remembered(describe: _Describe, conditions: bytes) -> NDArray[np.float32]:
-    return describe(np.frombuffer(conditions)[None])
 
 
 class Steps(ABC):
@@ -57,17 +40,23 @@ class Steps(ABC):
         """The length of a window of demand."""
 
     @abstractmethod
-    def _describe(self, conditions: Floats) -> NDArray[np.float32]:
+    def describe(self, conditions: Floats) -> NDArray[np.float32]:
         """One slot's channels after the shares, [..., channels], from [..., CONDITIONS]."""
 
-    def rows(self, shares: Floats, slots: Floats, conditions: Floats) -> NDArray[np.float32]:
+    def rows(
+        self, shares: NDArray[np.floating], slots: Floats, described: NDArray[np.float32]
+    ) -> NDArray[np.float32]:
         """[..., channels], from the shares summed over each part [..., 2 x parts]. The slots that
-        they cover [...] and the conditions [..., CONDITIONS] broadcast."""
+        they cover [...] and what `describe` gives broadcast."""
         rows = np.empty((*shares.shape[:-1], self.channels), np.float32)
         rows[..., : 2 * self.parts] = shares
-        rows[..., 2 * self.parts :] = _once_if_alike(self._describe, conditions)
+        rows[..., 2 * self.parts :] = described
         rows[..., 2 * self.parts : self.summed_channels] *= slots[..., None]
         return rows
+
+    def warning_weights(self, horizon_slots: ArrayLike, slot_ms: Floats) -> Floats:
+        """[..., KNOTS]: they read the probability of congestion within `layout.warning_slots`."""
+        return self.knots.up_to(layout.warning_slots(horizon_slots, slot_ms), self.slots(slot_ms))
 
     def unusable(self, conditions: Floats) -> dict[int, tuple[str, str]]:
         """The rows that say something that this kind cannot take in: the field, and why."""
@@ -96,7 +85,7 @@ class TimedSteps(Steps):
     def window_s(self, slot_ms: Floats) -> Floats:
         return np.asarray(self.slots(slot_ms) * slot_ms / 1000)
 
-    def _describe(self, conditions: Floats) -> NDArray[np.float32]:
+    def describe(self, conditions: Floats) -> NDArray[np.float32]:
         given = conditions.T
         preambles, slot_ms, split_known, bin_slots, grants, detectable, passing, _, _ = given
         told = ~np.isnan(given)
@@ -145,7 +134,7 @@ class SlotSteps(Steps):
     def window_s(self, slot_ms: Floats) -> Floats:
         return np.full_like(slot_ms, 0.5)
 
-    def _describe(self, conditions: Floats) -> NDArray[np.float32]:
+    def describe(self, conditions: Floats) -> NDArray[np.float32]:
         preambles, slot_ms, split_known, bin_slots, _, _, passing, barring_time_s, _ = conditions.T
         barred = np.fmax(1 - passing, 0)
         barring_time_s = np.fmax(np.minimum(barring_time_s, _LONGEST_TRAINED_BARRING_S), 4)

@@ -74,7 +74,7 @@ def exact_bounds(
 def _cumulative(trials: Any, share: NDArray[Any], total: NDArray[Any]) -> NDArray[np.float64]:
     """The probability of each count or fewer, along a new first axis. `total` is alpha + beta."""
     alpha = share.astype(float).clip(1e-6, 1 - 1e-6) * total
-    count = np.arange(float(np.max(trials))).reshape(-1, *[1] * alpha.ndim)
+    count = np.arange(float(np.max(trials, initial=0))).reshape(-1, *[1] * alpha.ndim)
     left = np.maximum(trials - count, 0)
     # Each probability over the one before; float64 holds the product for 64 trials.
     ratios = left / (count + 1) * (count + alpha) / (np.maximum(left - 1, 0) + total - alpha)

@@ -6,6 +6,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from models.rach.layout import MAX_HORIZON_SLOTS
+
 _TICKS_PER_STEP = 100
 _TABLED_STEPS = 34  # no warning looks further
 
@@ -42,3 +44,9 @@ def to_values(
     by_slot = interpolation(knots.steps, (np.arange(horizon_slots) + 0.5) / step_slots)
     means = np.add.reduceat(by_slot, starts, axis=1) / np.diff(starts, append=horizon_slots)
     return np.asarray(means[: np.flatnonzero(by_slot[:, -1])[-1] + 1], np.float32)
+
+
+@lru_cache(maxsize=64)
+def to_probabilities(knots: Knots, step_slots: int) -> NDArray[np.float64]:
+    """The [knots, slots] matrix of the cumulative probability after each slot."""
+    return knots.up_to(np.arange(1, MAX_HORIZON_SLOTS + 1), step_slots).T

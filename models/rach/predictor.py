@@ -3,6 +3,7 @@
 Only real slots ever enter a state, and they enter in whole steps however they arrive.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from models.folders.folder import ModelFolder
 from models.rach import inputs, layout
+from models.rach.alike import once_if_alike
 from models.rach.forecast import Forecast
 from models.rach.inputs import Floats
 from models.rach.spans import Timing, sum_spans
@@ -34,13 +36,27 @@ class FreshSlots(NamedTuple):
         return FreshSlots(counts, np.arange(1, cells + 1) * values, slots, conditions)
 
 
+class _Setup:
+    """What follows from the cells' conditions. Arrays are [cells]."""
+
+    def __init__(self, steps: inputs.Steps, conditions: Floats) -> None:
+        self.preambles = conditions[:, layout.PREAMBLES].astype(np.int64)
+        self.slot_ms = conditions[:, layout.SLOT_MS]
+        self.step_slots = steps.slots(self.slot_ms)
+        self.last_slot = self.step_slots - 1
+        self.bin_slots = conditions[:, layout.BIN_SLOTS].astype(np.int64)
+        self.per_share = self.preambles[:, None].astype(np.float32)
+        self.described = np.ascontiguousarray(steps.describe(conditions))
+
+
 class Predictor:
     """A state is a row of floats: the network's, then the channel sums of the unfinished step."""
 
     def __init__(self, folder: ModelFolder) -> None:
         self.fingerprint = folder.card.fingerprint
         self._steps = inputs.of_card(folder.card.settings)
-        self.unusable = self._steps.unusable
+        self.unusable, self.warning_weights = self._steps.unusable, self._steps.warning_weights
+        self._setup = once_if_alike(partial(_Setup, self._steps))
         self._encoder = folder.session("encoder.onnx")
         self._head = folder.session("head.onnx")
         self._network_floats: int = self._head.get_inputs()[0].shape[1]
@@ -62,8 +78,8 @@ class Predictor:
         self, states: NDArray[np.float32], fresh: FreshSlots
     ) -> tuple[NDArray[np.float32], Forecast]:
         """New states [cells, state_floats], and the forecast from the last fresh slot on."""
-        step_slots = self._steps.slots(fresh.conditions[:, layout.SLOT_MS])
-        rows, whole = self._rows(states[:, self._network_floats :], fresh, step_slots)
+        setup = self._setup(fresh.conditions)
+        rows, whole = self._rows(states[:, self._network_floats :], fresh, setup)
         memory = states[:, : self._network_floats].copy()
         done = 0
         # Cells with fewer steps drop out of the batch as they finish.
@@ -79,7 +95,7 @@ class Predictor:
             done = until
         leftover = rows[done] if done == fewest else rows[whole, np.arange(len(whole))]
         states = np.concatenate([memory, leftover[:, : self._steps.summed_channels]], axis=1)
-        return states, self._read(memory, leftover, fresh.conditions, step_slots)
+        return states, self._read(memory, leftover, setup)
 
     def forecast(self, states: NDArray[np.float32], conditions: Floats) -> Forecast:
         """What the last update gave, given its conditions again."""
@@ -87,30 +103,25 @@ class Predictor:
         return self.update(states, FreshSlots(np.zeros((2, 0)), nothing, nothing, conditions))[1]
 
     def _read(
-        self,
-        memory: NDArray[np.float32],
-        leftover: NDArray[np.float32],
-        conditions: Floats,
-        step_slots: NDArray[np.int64],
+        self, memory: NDArray[np.float32], leftover: NDArray[np.float32], setup: _Setup
     ) -> Forecast:
         outputs = self._head.run(None, {"state": memory, "leftover": leftover})
         if len(outputs) == 4:
             # A network of 25-slot steps tells no arrivals; the demand just ahead is the nearest.
             outputs.append(np.exp(outputs[3][:, 0, 0]) - 0.5)
-        preambles = conditions[:, layout.PREAMBLES].astype(np.int64)
-        return Forecast(self._steps, preambles, conditions[:, layout.SLOT_MS], step_slots, *outputs)
+        return Forecast(self._steps, setup.preambles, setup.slot_ms, setup.step_slots, *outputs)
 
     def _rows(
-        self, leftover: NDArray[np.float32], fresh: FreshSlots, step_slots: NDArray[np.int64]
+        self, leftover: NDArray[np.float32], fresh: FreshSlots, setup: _Setup
     ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         """The network's inputs [most steps + 1, cells, channels], and the steps finished."""
-        parts, conditions = self._steps.parts, fresh.conditions
+        parts = self._steps.parts
         # A cell whose slots have become longer may hold more than a step.
-        held = np.minimum(leftover[:, 2 * parts].astype(np.int64), step_slots - 1)
-        timing = Timing(held, fresh.slots, step_slots, conditions[:, layout.BIN_SLOTS])
+        held = np.minimum(leftover[:, 2 * parts].astype(np.int64), setup.last_slot)
+        timing = Timing(held, fresh.slots, setup.step_slots, setup.bin_slots)
         spans = sum_spans(fresh.counts, fresh.ends, timing, parts)
         by_part = spans.sums.reshape(2, len(held), -1, parts).transpose(2, 1, 0, 3)
-        shares = by_part.reshape(*by_part.shape[:2], -1) / conditions[:, layout.PREAMBLES, None]
-        rows = self._steps.rows(shares, spans.slots, conditions)
+        shares = by_part.reshape(*by_part.shape[:2], -1) / setup.per_share
+        rows = self._steps.rows(shares, spans.slots, setup.described)
         rows[0, :, : leftover.shape[1]] += leftover
         return rows, spans.finished

@@ -59,18 +59,22 @@ def _of_each_value(timing: tuple[float, ...], values: int, parts: int) -> Spans:
 
 def sum_spans(counts: NDArray[Any], ends: NDArray[np.int64], timing: Timing, parts: int) -> Spans:
     """`counts` is [series, values]; each cell's fresh slots are the last before its `ends`."""
-    table, cells = np.array(timing), len(ends)
+    cells = len(ends)
     values = counts.shape[1] // cells
     # Most batches are of cells that keep the same time, each with as many values.
-    _, fresh, step, _ = first = tuple(table[:, 0].tolist())
+    _, fresh, step, _ = first = tuple([column.item(0) for column in timing])
     if (
         0 < values <= _MOST_MATRIX_VALUES
         and fresh <= _MOST_MATRIX_STEPS * step
-        and ends.tolist() == list(range(values, counts.shape[1] + 1, values))
-        and values * cells == counts.shape[1]
-        and (cells == 1 or (table == table[:, :1]).all())
+        and values * cells == counts.shape[1] == ends.item(-1)
+        and (cells == 1 or _keep_time(timing, ends, values))
     ):
         matrix, slots, finished = _of_each_value(first, values, parts)
         by_cell = counts.astype(np.float32, copy=False).reshape(-1, values)
-        return Spans((by_cell @ matrix).reshape(len(counts), cells, -1), slots, finished)
+        return Spans(by_cell.dot(matrix).reshape(len(counts), cells, -1), slots, finished)
     return _spans(counts, ends, timing, parts)
+
+
+def _keep_time(timing: Timing, ends: NDArray[np.int64], values: int) -> bool:
+    table = np.array([*timing, ends - np.arange(0, values * len(ends), values)])
+    return table.tobytes() == table[:, 0].repeat(len(ends)).tobytes()

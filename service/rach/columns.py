@@ -78,7 +78,8 @@ class Answers(Table):
     pass_probability: NDArray[np.float64]
     backoff_ms: NDArray[np.float64]
     options: NDArray[np.float64]  # how the answer is asked for
-    probability: NDArray[np.float64]  # of congestion, within the horizon asked for
+    probability: NDArray[np.float64]  # of congestion, within the next
+    warned_slots: NDArray[np.int64]
     next_slot: NDArray[np.int64]
     gap_slots: NDArray[np.int64]
     overlap_slots: NDArray[np.int32]

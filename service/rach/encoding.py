@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import UNSET, Raw
 from numpy.typing import NDArray
 
+from models.rach.alike import once_if_alike
 from models.rach.barring import BARRING_TIME_S
 from models.rach.forecast import FLAG_PROBABILITY, SERIES, Forecast
 from models.rach.layout import MAX_PREAMBLES, SPLIT_KNOWN
@@ -21,7 +22,7 @@ from service.state.rows import row_bytes
 Form = Literal["json", "numbers", "packed"]
 Columns = dict[str, Any]  # a list for each field, nested as in an answer
 
-VALUE_BYTES: dict[Form, int] = {"json": 8, "numbers": 5, "packed": 4}
+_VALUE_BYTES: dict[Form, int] = {"json": 8, "numbers": 5, "packed": 4}
 _OTHER_BYTES = 1000  # of an answer, at most, with the longest id
 _SHAPE = np.array([HORIZON_SLOTS, RESOLUTION_SLOTS, COVERAGE, SPLIT_KNOWN])
 _ENDS = ("", "_lower", "_upper")
@@ -35,24 +36,25 @@ _THOUSANDTHS_AS_JSON = np.strings.add(
 
 def most_bytes(options: NDArray[np.float64], form: Form) -> int:
     """The size that the answers to updates with these options can reach."""
+    return _values(options) * _VALUE_BYTES[form] + len(options) * _OTHER_BYTES
+
+
+@once_if_alike
+def _values(options: NDArray[np.float64]) -> int:
     values = np.ceil(options[:, HORIZON_SLOTS] / options[:, RESOLUTION_SLOTS])
-    series = (3 - options[:, SPLIT_KNOWN]) * (1 + 2 * (options[:, COVERAGE] > 0))
-    return int(values @ series) * VALUE_BYTES[form] + len(options) * _OTHER_BYTES
+    return int(values @ ((3 - options[:, SPLIT_KNOWN]) * (1 + 2 * (options[:, COVERAGE] > 0))))
 
 
 def as_columns(reply: Reply, options: NDArray[np.float64], model: str) -> Columns:
     """For msgspec's MessagePack encoder. `options` are the request's, which agree on the shape."""
-    failed = sorted(reply.errors)
     columns = _columns(reply.answers, reply.durable, model, None)
-    if failed:
+    shape = options[options[:, SPLIT_KNOWN].argmin()].take(_SHAPE)
+    names, counts = _thousandths(reply.answers.forecast, shape)
+    counts /= 1000
+    if failed := sorted(reply.errors):
         columns = _with_holes(columns, failed)
-    shape = options[options[:, SPLIT_KNOWN].argmin(), _SHAPE]
-    names, thousandths = _thousandths(reply.answers.forecast, shape)
-    for index, name in enumerate(names):
-        counts = thousandths[:, index] / np.float32(1000)
-        if failed:
-            counts = np.insert(counts, np.subtract(failed, range(len(failed))), np.nan, axis=0)
-        columns["forecast"][name] = counts.data
+        counts = np.insert(counts, np.subtract(failed, range(len(failed))), np.nan, axis=1)
+    columns["forecast"] |= {name: each.data for name, each in zip(names, counts, strict=True)}
     errors = [{"index": row, **failure(reply, row)} for row in failed]
     return {"cell_id": reply.cell_ids, **columns, "errors": errors}
 
@@ -104,11 +106,11 @@ def _object_with(fields: tuple[str, ...]) -> type:
 
 def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any) -> Columns:
     """Every field but the id and the series. `absent` is for advice that was not asked for."""
-    count, forecast, next_slot = len(durable), answers.forecast, answers.next_slot.tolist()
-    flag, horizon_slots = answers.probability >= FLAG_PROBABILITY, answers.options[:, HORIZON_SLOTS]
+    count, next_slot = len(durable), answers.next_slot.tolist()
+    flag = answers.probability >= FLAG_PROBABILITY
     starts_in_slots: list[int | None] = [None] * count
     if flagged := flag.nonzero()[0].tolist():
-        for row, slots in zip(flagged, forecast.starts_in_slots(flagged), strict=True):
+        for row, slots in zip(flagged, answers.forecast.starts_in_slots(flagged), strict=True):
             starts_in_slots[row] = slots
     recurring: list[Any] = [None] * count
     for row in answers.recurring["seen"].nonzero()[0].tolist():
@@ -125,16 +127,16 @@ def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any)
         "congestion": {
             "flag": flag.tolist(),
             "probability": answers.probability.tolist(),
-            "horizon_slots": forecast.warning_slots(horizon_slots).tolist(),
+            "horizon_slots": answers.warned_slots.tolist(),
             "starts_in_slots": starts_in_slots,
         },
         "recurring": recurring,
     }
     advice = {}
-    if np.count_nonzero(asked := answers.pass_probability >= 0):
+    if len((asked := answers.pass_probability >= 0).nonzero()[0]):
         advice["pass_probability"] = np.where(asked, answers.pass_probability, absent).tolist()
         advice["time_s"] = np.where(asked, BARRING_TIME_S, absent).tolist()
-    if np.count_nonzero(asked := answers.backoff_ms >= 0):
+    if len((asked := answers.backoff_ms >= 0).nonzero()[0]):
         advice["backoff_ms"] = np.where(asked, answers.backoff_ms, absent).tolist()
     return columns | {"advice": advice} if advice else columns
 
@@ -142,16 +144,11 @@ def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any)
 def _thousandths(
     forecast: Forecast, asked: NDArray[np.float64]
 ) -> tuple[list[str], NDArray[np.float32]]:
-    """The series that the options at _SHAPE ask for: their names, and [cells, series, values]."""
+    """The series that the options at _SHAPE ask for: their names, and [series, cells, values]."""
     horizon, resolution, coverage, split_known = asked.tolist()
-    names = [*SERIES[: 2 if split_known else 3]]
-    shape = int(horizon), int(resolution), len(names)
-    means = forecast.thousandths(*shape)
-    if not coverage > 0:
-        return names, means
-    bounds = forecast.interval(coverage, *shape) if len(means) else (means, means)
-    names = [name + end for end in _ENDS for name in names]
-    return names, np.hstack([means, *(np.rint(bound * 1000) for bound in bounds)])
+    series = SERIES[: 2 if split_known else 3]
+    names = [name + end for end in _ENDS[: 3 if coverage > 0 else 1] for name in series]
+    return names, forecast.thousandths(int(horizon), int(resolution), len(series), coverage)
 
 
 def _series_by_row(answers: Answers, forms: Sequence[Form]) -> Columns:
@@ -165,12 +162,9 @@ def _series_by_row(answers: Answers, forms: Sequence[Form]) -> Columns:
         # A shorter horizon only cuts values off the end, unless its last value covers fewer slots.
         groups[forms[row], horizon % resolution and horizon, resolution, *rest].append(row)
     for rows in groups.values():
-        series, form = (
-            _thousandths(answers.forecast.of(rows), shapes[rows].max(axis=0)),
-            forms[rows[0]],
-        )
-        lengths = np.ceil(np.divide(*shapes[rows, :2].T)).astype(np.intp).repeat(len(series[0]))
-        for name, column in _encoded(*series, form, lengths).items():
+        names, values = _thousandths(answers.forecast.of(rows), shapes[rows].max(axis=0))
+        lengths = np.tile(np.ceil(np.divide(*shapes[rows, :2].T)).astype(np.intp), len(names))
+        for name, column in _encoded(names, values, forms[rows[0]], lengths).items():
             for row, encoded in zip(rows, column, strict=True):
                 columns[name][row] = encoded
     return {name: columns[name] for name in _NAMES if name in columns}
@@ -183,7 +177,8 @@ def _encoded(
     lengths: NDArray[np.intp] | None = None,
 ) -> Columns:
     """Each cell's series in that form, each cut to its length if there are `lengths`."""
-    width, values = VALUE_BYTES[form], thousandths.reshape(-1, thousandths.shape[2])
+    width, cells = _VALUE_BYTES[form], thousandths.shape[1]
+    values = thousandths.reshape(-1, thousandths.shape[2])
     items: Any
     if form == "json":
         items = _THOUSANDTHS_AS_JSON.take(values.astype(np.intp), mode="clip").view(np.uint8)
@@ -201,4 +196,4 @@ def _encoded(
         rows = [b"\xdc" + (len(row) // width).to_bytes(2) + row for row in rows]  # its array 16
     if form != "packed":
         rows = list(map(Raw, rows))
-    return {name: rows[first :: len(names)] for first, name in enumerate(names)}
+    return {name: rows[at * cells : (at + 1) * cells] for at, name in enumerate(names)}

@@ -26,7 +26,8 @@ def follow_congestion(
     """Take in each cell's last update, with the seconds that it missed and those that it held."""
     flagged = cells["risk"] >= FLAG_PROBABILITY
     length_s, calm_s = cells["episode_s"], cells["calm_s"]
-    events = _end(cells, missed_s >= _CALM_STEPS * step_s, "interrupted")
+    calm_enough_s = _CALM_STEPS * step_s
+    events = _end(cells, missed_s >= calm_enough_s, "interrupted")
     going_on = length_s > 0
     [starting] = (flagged & ~going_on).nonzero()
     elapsed_s = np.where(going_on, missed_s + fresh_s, flagged * np.minimum(fresh_s, step_s))
@@ -35,7 +36,7 @@ def follow_congestion(
     for peak, now in (("peak_risk", cells["risk"]), ("peak_share", cells["shares"][:, 1])):
         cells[peak] = np.fmax(cells[peak], now, dtype=np.float32) * (length_s > 0)
     events += [(row, _started(cells[row])) for row in starting.tolist()]
-    return events + _end(cells, calm_s >= _CALM_STEPS * step_s, "cleared")
+    return events + _end(cells, calm_s >= calm_enough_s, "cleared")
 
 
 def _started(cell: np.void) -> Event:
@@ -62,6 +63,8 @@ def follow_bursts(
 ) -> Events:
     """Announce each turn of a recurring burst when it becomes the next one expected."""
     expected, starts_in_s = recurring["seen"] > 0, recurring["starts_in_s"]
+    if not np.count_nonzero(expected + cells["burst_in_s"] + cells["burst_probability"]):
+        return []
     announced_s = np.maximum(cells["burst_in_s"] - elapsed_s, 0)
     leeway_s = np.maximum(_SAME_BURST_S, (announced_s > 0) * recurring["period_s"] / 20)
     another = expected & (starts_in_s > 0) & (abs(starts_in_s - announced_s) > leeway_s)

@@ -7,17 +7,13 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from models.rach import layout
-from models.rach.layout import BIN_SLOTS, MAX_UPDATE_SLOTS, SLOT_MS, SPLIT_KNOWN
 from service.errors import ApiError, invalid
 from service.http.fields import STRICT
 from service.rach import counts
 from service.rach.columns import OPTIONS, Updates
 from service.rach.schemas import MAX_UPDATES, SHARED_BY_COLUMNS, CellUpdate, Update
-from service.state.rows import row_bytes
 
-_COLUMNS = (*OPTIONS, "start_slot", "reset")
-_SERIES = ("succeeded", "collided", "occupied")
-_VALUES_PER_STEP = 500  # that take as long to read as a step takes to run
+_COLUMNS = (*OPTIONS, "series_bytes", "start_slot", "reset")
 _MISSING = object()
 
 
@@ -30,52 +26,35 @@ class Received(NamedTuple):
 
 
 class _Field(NamedTuple):
-    path: tuple[str, ...]
-    default: Any
+    name: str  # with dots, as in _COLUMNS
     column: int | None
+    default: Any
+    implied: bool  # is read even if it is not sent: a nested default holds only with its object
     validate: Callable[[list[Any]], Any]
-    inner: "_Schema | None"  # of a nested object
+    inner: dict[str, "_Field"]  # an object's fields
 
 
-class _Schema:
-    def __init__(self, model: type[BaseModel], path: tuple[str, ...] = ()) -> None:
-        self.path, self.fields = path, dict[str, _Field]()
-        for name, field in model.model_fields.items():
-            own, kind = (*path, name), field.rebuild_annotation()
-            inner = next((each for each in get_args(kind) if hasattr(each, "model_fields")), None)
-            self.fields[name] = _Field(
-                own,
-                _MISSING if field.is_required() else field.default,
-                _COLUMNS.index(".".join(own)) if ".".join(own) in _COLUMNS else None,
-                TypeAdapter(list[kind], config=STRICT).validator.validate_python,  # type: ignore[valid-type]
-                inner and _Schema(inner, own),
-            )
-        # What must be read even if it is not sent: a nested default holds only with its object.
-        self.implied = {
-            name: field.default
-            for name, field in self.fields.items()
-            if path or field.default is _MISSING
-        }
-
-    def problem(self, value: Any) -> ApiError | None:
-        """Why it is not an object with only these fields."""
-        if type(value) is not dict:
-            return _refusal("dict_type", self.path)
-        for name in value:
-            if name not in self.fields:
-                return _refusal("extra_forbidden", (*self.path, str(name)))
-        return None
+def _fields(model: type[BaseModel], prefix: str = "") -> dict[str, _Field]:
+    fields = {}
+    for name, field in model.model_fields.items():
+        kind, required = field.rebuild_annotation(), field.is_required()
+        nested = [each for each in get_args(kind) if hasattr(each, "model_fields")]
+        fields[name] = _Field(
+            prefix + name,
+            _COLUMNS.index(prefix + name) if prefix + name in _COLUMNS else None,
+            _MISSING if required else field.default,
+            required or bool(prefix),
+            TypeAdapter(list[kind], config=STRICT).validator.validate_python,  # type: ignore[valid-type]
+            _fields(nested[0], f"{name}.") if nested else {},
+        )
+    return fields
 
 
-def _refusal(kind: str, path: tuple[str, ...]) -> ApiError:
-    return invalid({"type": kind, "loc": path, "msg": ""})
-
-
-_UPDATE, _CELL_UPDATE = _Schema(Update), _Schema(CellUpdate)
-_ALWAYS_FITS = layout.most_update_slots(layout.MAX_SLOT_MS)
+_UPDATE = _Field("", None, None, True, list, _fields(Update))
+_CELL_UPDATE = _UPDATE._replace(inner=_fields(CellUpdate))
 # A row before anything is read into it. NaN stands for None, and 0 for what is required.
 _BLANK = np.full((1, len(_COLUMNS)), np.nan)
-for _field in _UPDATE.fields.values():
+for _field in _UPDATE.inner.values():
     if _field.column is not None:
         _BLANK[0, _field.column] = 0 if _field.default is _MISSING else _field.default
 _BLANK[0, : layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
@@ -85,14 +64,14 @@ NOT_TOLD = _BLANK[:, : len(OPTIONS)]  # the options of an update that says as li
 def from_rows(items: list[Any], cell_ids: list[str] | None = None) -> Received:
     """From a list of updates, which name their cells if `cell_ids` do not."""
     intake = _Intake(len(items))
-    sent = intake.read_objects(_UPDATE if cell_ids else _CELL_UPDATE, items, range(len(items)))
-    sent.setdefault("succeeded", [None] * len(items))  # so that rows with no counts fail alone
-    return intake.finish(cell_ids or sent["cell_id"], sent)
+    intake.read_objects(_UPDATE if cell_ids else _CELL_UPDATE, items, range(len(items)))
+    intake.sent.setdefault("succeeded", [None] * len(items))  # rows with no counts fail alone
+    return intake.finish(cell_ids or intake.sent["cell_id"])
 
 
 def from_columns(body: Any) -> Received:
     """From a columnar body. Raises ApiError for whatever is wrong with all of its rows."""
-    if problem := _CELL_UPDATE.problem(body):
+    if problem := _misshapen(_CELL_UPDATE, body):
         raise problem
     cell_ids = body.get("cell_id")
     if type(cell_ids) is not list or not cell_ids:
@@ -103,8 +82,18 @@ def from_columns(body: Any) -> Received:
         if type(body.get(name)) is list:
             raise ApiError("invalid_value", f"{name}: should be one value for all cells")
     intake = _Intake(len(cell_ids))
-    intake.read_columns(_CELL_UPDATE, body, range(len(cell_ids)))
-    return intake.finish(cell_ids, body)
+    intake.read(_CELL_UPDATE, body, range(len(cell_ids)))
+    return intake.finish(cell_ids)
+
+
+def _misshapen(field: _Field, value: Any) -> ApiError | None:
+    """Why it is not an object with only this field's fields."""
+    if type(value) is not dict:
+        return invalid({"type": "dict_type", "loc": [field.name], "msg": ""})
+    for name in value:
+        if name not in field.inner:
+            return invalid({"type": "extra_forbidden", "loc": [field.name, str(name)], "msg": ""})
+    return None
 
 
 class _Intake:
@@ -113,120 +102,71 @@ class _Intake:
     def __init__(self, count: int) -> None:
         self._table = _BLANK.repeat(count, axis=0)
         self._errors: dict[int, ApiError] = {}
+        self.sent: dict[str, Any] = {}  # the fields that are no columns: ids and counts
 
-    def read_objects(
-        self, schema: _Schema, items: list[Any], rows: Sequence[int]
-    ) -> dict[str, list[Any]]:
-        """One object for each of `rows`. Returns the columns that they make."""
-        fields = schema.fields
-        plain = {*map(type, items)} == {dict} and max(map(len, items)) <= len(fields)
-        if not (plain and (names := {*schema.implied}.union(*items)) <= fields.keys()):
+    def read(self, field: _Field, sent: Any, rows: Sequence[int]) -> None:
+        """`sent` is one value for all of `rows`, or a list with one for each."""
+        if (each := type(sent) is list) and len(sent) != len(rows):
+            raise ApiError(
+                "invalid_value",
+                f"{field.name}: has {len(sent)} values for {len(rows)} cells; "
+                "send one for all, or one for each",
+            )
+        if not field.inner:
+            self._read_values(field, sent, rows, each)
+        elif each:
+            told = [row for row, value in enumerate(sent) if value is not None]
+            self.read_objects(field, [sent[row] for row in told], told)
+        elif sent is not None:
+            if problem := _misshapen(field, sent):
+                raise problem
+            for name, inner in field.inner.items():
+                if inner.implied or name in sent:
+                    self.read(inner, sent.get(name, inner.default), rows)
+
+    def read_objects(self, field: _Field, items: list[Any], rows: Sequence[int]) -> None:
+        """One object for each of `rows`."""
+        plain = {*map(type, items)} == {dict} and max(map(len, items)) <= len(field.inner)
+        if not (plain and (names := set().union(*items)) <= field.inner.keys()):
             for row, item in zip(rows, items, strict=True):
-                if problem := schema.problem(item):
+                if problem := _misshapen(field, item):
                     self._errors.setdefault(row, problem)
-            items, names = [item if type(item) is dict else {} for item in items], {*fields}
-        sent = {}
-        for name in filter(names.__contains__, fields):
-            default = fields[name].default
-            sent[name] = [item.get(name, default) for item in items]
-        self.read_columns(schema, sent, rows)
-        return sent
+            items, names = [item if type(item) is dict else {} for item in items], {*field.inner}
+        for name, inner in field.inner.items():
+            if inner.implied or name in names:
+                self.read(inner, [item.get(name, inner.default) for item in items], rows)
 
-    def read_columns(self, schema: _Schema, sent: dict[str, Any], rows: Sequence[int]) -> None:
-        """Each of `sent` is one value for all of `rows`, or a list with one for each."""
-        for name, values in (schema.implied | sent).items():
-            field, each = schema.fields[name], type(values) is list
-            if each and len(values) != len(rows):
-                raise ApiError(
-                    "invalid_value",
-                    f"{'.'.join(field.path)}: has {len(values)} values for {len(rows)} cells; "
-                    "send one for all, or one for each",
-                )
-            if not field.inner:
-                if name not in _SERIES:
-                    self._read_values(field, values if each else [values], rows, each)
-            elif each:
-                told = [row for row, value in enumerate(values) if value is not None]
-                self.read_objects(field.inner, [values[row] for row in told], told)
-            elif values is not None:
-                if problem := field.inner.problem(values):
-                    raise problem
-                self.read_columns(field.inner, values, rows)
-
-    def _read_values(
-        self, field: _Field, values: list[Any], rows: Sequence[int], each: bool
-    ) -> None:
+    def _read_values(self, field: _Field, sent: Any, rows: Sequence[int], each: bool) -> None:
+        values = sent if each else [sent]
         try:
             field.validate(values)
         except ValidationError as error:
             values = values.copy()
             for problem in error.errors(include_input=False, include_url=False):
                 at = int(problem["loc"][0])
-                wrong = invalid({**problem, "loc": field.path})
-                refusal = _refusal("missing", field.path) if values[at] is _MISSING else wrong
+                kind = "missing" if values[at] is _MISSING else problem["type"]
+                refusal = invalid({**problem, "type": kind, "loc": [field.name]})
                 if not each:
                     raise refusal from None
                 self._errors.setdefault(rows[at], refusal)
                 values[at] = _BLANK[0, field.column or 0]
-        if field.column is not None:
+        if field.column is None:
+            self.sent[field.name] = sent
+        else:
             self._table[slice(None) if type(rows) is range else rows, field.column] = values
 
-    def finish(self, cell_ids: list[Any], sent: dict[str, Any]) -> Received:
+    def finish(self, cell_ids: list[Any]) -> Received:
         """Read the counts, whose form depends on the other fields."""
-        table, count = self._table, len(cell_ids)
-        bin_slots, slot_ms = table[:, BIN_SLOTS], table[:, SLOT_MS]
-        binned = bin_slots > 1
-        series = succeeded, collided, occupied = [*map(sent.get, _SERIES)]
-        if list in map(type, series):
-            columns = (
-                column if type(column) is list else _cut(column, name, count)
-                for name, column in zip(_SERIES, series, strict=True)
-            )
-            first, second = self._pack_each(*columns, binned.tolist())
-        else:
-            name = "succeeded" if occupied is None else "occupied"
-            width = counts.BIN_BYTES if binned[0] else 1
-            first, second = (
-                _cut(each, name, count, width)
-                for each in counts.pack(succeeded, collided, occupied, binned[0])
-            )
-        if occupied is not None:
-            table[:, SPLIT_KNOWN] = type(occupied) is list and [each is None for each in occupied]
-
-        values = np.fromiter(map(len, first), float, count)
-        values[binned] /= counts.BIN_BYTES
-        slots = values * bin_slots
-        if np.count_nonzero(slots > _ALWAYS_FITS):
-            most = layout.most_update_slots(slot_ms)
-            for row in np.flatnonzero((slots > most) | (values > MAX_UPDATE_SLOTS)).tolist():
-                self._errors.setdefault(row, counts.too_long(int(most[row])))
-                slots[row] = 0
-        steps = np.minimum(slots * slot_ms / layout.STEP_MS, slots)
-        work = np.maximum(steps, 1 + values / _VALUES_PER_STEP)
-        start_slot, slots, work = np.array([table[:, -2], slots, work], np.int64)
-        updates = Updates(table[:, :-2], start_slot, slots, work, table[:, -1] > 0, first, second)
+        table, series = self._table, [*map(self.sent.get, counts.SERIES)]
+        first, second = counts.pack_all(series, table[:, layout.BIN_SLOTS].tolist(), self._errors)
+        if (occupied := series[-1]) is not None:
+            table[:, layout.SPLIT_KNOWN] = type(occupied) is list and [
+                it is None for it in occupied
+            ]
+        table[:, -3] = [*map(len, first)]
+        slots, work, too_long = counts.sizes(table[:, :-2])
+        for row, most_slots in too_long.items():
+            self._errors.setdefault(row, counts.too_long(most_slots))
+        start_slot, reset = table[:, -2].astype(np.int64), table[:, -1].astype(bool)
+        updates = Updates(table[:, :-3], start_slot, slots, work, reset, first, second)
         return Received(cell_ids, updates, self._errors)
-
-    def _pack_each(self, *columns: list[Any]) -> tuple[list[bytes], list[bytes]]:
-        firsts, seconds = list[bytes](), list[bytes]()
-        for succeeded, collided, occupied, binned in zip(*columns, strict=True):
-            try:
-                first, second = counts.pack(succeeded, collided, occupied, binned)
-            except ApiError as error:
-                self._errors.setdefault(len(firsts), error.with_traceback(None))
-                first = second = b""
-            firsts.append(first)
-            seconds.append(second)
-        return firsts, seconds
-
-
-def _cut(block: Any, name: str, count: int, width: int = 1) -> list[Any]:
-    """One series for each of `count` cells, from all of them in one `bin`."""
-    if block is None:
-        return [None] * count
-    if type(block) is not bytes or not block or len(block) % (count * width):
-        raise ApiError(
-            "invalid_value",
-            f"{name}: should be a bin with as many counts for each of {count} cells",
-        )
-    return row_bytes(np.frombuffer(block, np.uint8).reshape(count, -1))

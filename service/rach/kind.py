@@ -1,17 +1,17 @@
 """Cells on the state engine: a round of `Updates` becomes `Answers` and new records."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from models.rach import layout, step
+from models.rach.alike import once_if_alike
 from models.rach.forecast import FLAG_PROBABILITY
 from models.rach.layout import BIN_SLOTS, CONDITIONS, PREAMBLES, SLOT_MS, SPLIT_KNOWN
 from models.rach.predictor import FreshSlots, Predictor
 from service.rach import counts, events, lead_up, merging, ordering, record
-from service.rach.columns import DELAY_S, HORIZON_SLOTS, MAX_BACKOFF_MS, Answers, Updates
+from service.rach.columns import Answers, Updates
 from service.rach.events import reconcile
 from service.rach.migrations import open_record
 from service.rach.record import Cells, RecordFormat
@@ -36,16 +36,9 @@ class CellKind(Kind[bytes, Updates, Answers]):
         self.deadline_rule = f"stale after {settings.stale_after_s} s"
         self._predictor = predictor
         self._format = RecordFormat(predictor.fingerprint, predictor.state_floats)
-
-        @lru_cache(maxsize=128)
-        def scale_of(columns: bytes) -> Scale:
-            conditions = np.frombuffer(columns).reshape(-1, Scale.COLUMNS)
-            return Scale(conditions, predictor, settings.stale_after_s)
-
-        self._scale_of = scale_of
-
-    def scale(self, options: NDArray[np.floating]) -> Scale:
-        return self._scale_of(options[:, : Scale.COLUMNS].astype(float).tobytes())
+        self.scale = once_if_alike(
+            lambda options: Scale(options, predictor, settings.stale_after_s)
+        )
 
     def decode(self, payload: bytes, format_version: int) -> bytes:
         return open_record(payload, format_version)
@@ -64,35 +57,30 @@ class CellKind(Kind[bytes, Updates, Answers]):
         fresh = FreshSlots(values, ends, plan.fresh_slots, options[:, :CONDITIONS])
         # An update scores the forecast of a ready cell that it follows on from, if it is short.
         scores = (kept.tracking["seen_slots"] >= scale.warm_slots) & (slots <= scale.risk_slots)
-        misses = (cells["shares"].T - share).T
-        raised, next_slot = events.come_back(cells, now), requests.start_slot + slots
+        misses, next_slot = cells["shares"] - share[:, None], requests.start_slot + slots
+        raised, gap_slots, reset = events.come_back(cells, now), None, None
         if plan.missed_s is not None:
+            gap_slots, reset = plan.gap_slots, requests.reset
             scores &= (plan.missed_s == 0) & (plan.fresh_slots == slots)
-            cells["reset_mark"][requests.reset] = now * 1000 % 65535 + 1
-            cells["next_slot"][requests.reset] = cells["lead_up"][requests.reset] = 0
+            cells["reset_mark"][reset] = now * 1000 % 65535 + 1
+            cells["next_slot"][reset] = cells["lead_up"][reset] = 0
         share = lead_up.extend(cells, fresh, share, next_slot, scale.lead_up_slots)
 
-        levers = options[:, DELAY_S : MAX_BACKOFF_MS + 1].T
-        asked = step.Levers(*levers) if np.count_nonzero(levers >= 0) else None
-        gap_slots, reset = (
-            (None, None) if plan.missed_s is None else (plan.gap_slots, requests.reset)
-        )
-        kept, outlook = step.advance(self._predictor, kept, fresh, gap_slots, reset, asked)
-        forecast = outlook.forecast
-        horizons = np.array([options[:, HORIZON_SLOTS], scale.risk_slots])
-        probability, risk = forecast.probability(horizons)
+        kept, outlook = step.advance(self._predictor, kept, fresh, gap_slots, reset, scale.levers)
+        probability, risk = outlook.forecast.probability_by(scale.warning_weights)
         cells["memory"], cells["tracking"], cells["options"] = kept.memory, kept.tracking, options
         cells["next_slot"], cells["updated_at"], cells["digest"] = next_slot, now, plan.digest
         cells["gap_slots"], cells["overlap_slots"] = plan.gap_slots, slots - plan.fresh_slots
-        cells["shares"].T[:], cells["risk"] = (forecast.shares[:, 2, _MID_STEP_KNOT], share), risk
+        cells["shares"][:, 0] = outlook.forecast.shares[:, 2, _MID_STEP_KNOT]
+        cells["shares"][:, 1], cells["risk"] = share, risk
         flagged = risk >= FLAG_PROBABILITY
-        if np.count_nonzero(flagged) or np.count_nonzero(cells["episode_s"]):
+        if len(np.logical_or(flagged, cells["episode_s"]).nonzero()[0]):
             raised += events.follow_congestion(cells, scale.step_s, *plan.seconds(scale))
         if any(timetables) or any(kept.timetables):
             raised += events.follow_bursts(cells, outlook.recurring, np.add(*plan.seconds(scale)))
 
         status = _STATUSES.take(kept.tracking["seen_slots"] >= scale.warm_slots).tolist()
-        answers = _answers(outlook, options, probability, cells, status, scores, misses)
+        answers = _answers(outlook, options, scale, probability, cells, status, scores, misses)
         due_at, marks = (now + scale.silent_after_s).tolist(), _MARKS.take(flagged).tolist()
         return Applied(
             self._format.pack(cells, kept.timetables), answers, {}, raised, due_at, marks
@@ -135,10 +123,11 @@ class CellKind(Kind[bytes, Updates, Answers]):
             cells["memory"][blank], _ = self._predictor.update(cells["memory"][blank], level)
         kept = step.Kept(cells["memory"], cells["tracking"], timetables)
         outlook = step.read(self._predictor, kept, options[:, :CONDITIONS])
-        probability = outlook.forecast.probability(options[:, HORIZON_SLOTS])
-        status = self.statuses(cells, now, self.scale(options)).tolist()
+        scale = self.scale(options)
+        probability, _ = outlook.forecast.probability_by(scale.warning_weights)
+        status = self.statuses(cells, now, scale).tolist()
         unscored = np.zeros(len(cells), bool), np.zeros((len(cells), 2))
-        return _answers(outlook, options, probability, cells, status, *unscored)
+        return _answers(outlook, options, scale, probability, cells, status, *unscored)
 
     def statuses(self, cells: Cells, now: float, scale: Scale) -> NDArray[np.object_]:
         warm = cells["tracking"]["seen_slots"] >= scale.warm_slots
@@ -170,12 +159,13 @@ class CellKind(Kind[bytes, Updates, Answers]):
 def _answers(
     outlook: step.Outlook,
     options: NDArray[np.float64],
+    scale: Scale,
     probability: NDArray[np.float64],
     cells: Cells,
     status: list[str],
     scores: NDArray[np.bool_],
     misses: NDArray[np.float64],
 ) -> Answers:
-    position = cells["next_slot"], cells["gap_slots"], cells["overlap_slots"]
+    told = scale.warned_slots, cells["next_slot"], cells["gap_slots"], cells["overlap_slots"]
     replayed = [False] * len(status)
-    return Answers(*outlook, options, probability, *position, status, replayed, scores, misses)
+    return Answers(*outlook, options, probability, *told, status, replayed, scores, misses)

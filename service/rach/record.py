@@ -74,12 +74,12 @@ class RecordFormat:
     def unpack(self, records: Sequence[bytes | None]) -> tuple[Cells, list[bytes]]:
         """A table of the cells, which has their `memory` too, and their timetables."""
         start, size = self._start, self._row.itemsize
-        rows = [each if each and each[:6] == start else self._adopt(each) for each in records]
-        joined, timetables = bytearray().join(rows), [b""] * len(rows)
-        if len(joined) > size * len(rows):
-            joined = bytearray().join([row[:size] for row in rows])
-            timetables = [row[size:] for row in rows]
-        return np.frombuffer(joined, self._row), timetables
+        rows = [it if it and it.startswith(start) else self._adopt(it) for it in records]
+        timetables = [b""] * len(rows)
+        for at, row in enumerate(rows):
+            if len(row) > size:
+                rows[at], timetables[at] = row[:size], row[size:]
+        return np.frombuffer(bytearray().join(rows), self._row), timetables
 
     def pack(self, cells: Cells, timetables: Sequence[bytes]) -> list[bytes]:
         rows = row_bytes(cells)

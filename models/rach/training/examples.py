@@ -157,7 +157,7 @@ class _Episode:
         conditions = self._conditions[:, None].repeat(start.shape[1], axis=1)
         conditions[..., layout.PASS_PROBABILITY] *= passing.round(3)
         conditions[..., layout.BACKOFF_MS] *= np.exp(log_backoff_ms)
-        return self._steps.rows(shares, slots[..., 0], conditions)
+        return self._steps.rows(shares, slots[..., 0], self._steps.describe(conditions))
 
     def _moments(self, start: Any) -> Any:
         """When forecasts are made, [cells, forecasts, 1]: mostly on whole steps, and always at the

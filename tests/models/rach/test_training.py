@@ -121,7 +121,8 @@ def test_the_graphs_give_what_training_computes(kind, slot_ms, bin_slots):
 @pytest.mark.parametrize("rnn", ["lstm", "gru"])
 def test_the_papers_network_feeds_each_forecast_step_back_as_if_it_had_happened(rnn):
     network = untrained(rnn)
-    slot = torch.from_numpy(SLOTTED.rows(np.zeros((1, 2)), np.ones(1), layout.conditions([54])))
+    described = SLOTTED.describe(layout.conditions([54]))
+    slot = torch.from_numpy(SLOTTED.rows(np.zeros((1, 2)), np.ones(1), described))
     state = torch.rand(1, network.state_floats)
     with torch.no_grad():
         memory, _ = network.encoder.split(state)

@@ -1,0 +1,29 @@
+"""Spares cells that agree, and so every lone update, from working out their settings again."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+
+def once_if_alike(work: Callable[[NDArray[np.float64]], T]) -> Callable[[NDArray[np.floating]], T]:
+    """Remembers what `work` makes of a table [cells, columns] whose rows are all the same.
+
+    The result is shared, so nobody may change it.
+    """
+
+    @lru_cache(maxsize=128)
+    def remembered(row: bytes, cells: int) -> T:
+        return work(np.frombuffer(row * cells).reshape(cells, -1))
+
+    def look_up(given: NDArray[np.floating]) -> T:
+        table = np.ascontiguousarray(given, float)
+        whole, cells = table.tobytes(), len(table)
+        row = whole[: table.itemsize * table.shape[1]]
+        return remembered(row, cells) if cells and whole == row * cells else work(table)
+
+    return look_up

@@ -52,17 +52,15 @@ async def _update(cells: CellService, received: Received, form: Form) -> Reply:
 
 async def _results(reply: Reply, forms: list[Form], model: str) -> list[Any]:
     """An object for each answered row, made in slices that let other requests in."""
-    cell_ids = take(reply.cell_ids, reply.answered) if reply.errors else reply.cell_ids
-    if 0 < len(forms) <= _ENCODED_AT_ONCE:
-        return encoding.as_rows(cell_ids, reply.answers, reply.durable, model, forms)
-    results = []
+    cell_ids, results = take(reply.cell_ids, reply.answered), []
     for start in range(0, len(forms), _ENCODED_AT_ONCE):
+        if start:
+            await asyncio.sleep(0)
         rows = slice(start, start + _ENCODED_AT_ONCE)
-        answers = reply.answers.take(rows)
+        answers = reply.answers.take(rows) if len(forms) > _ENCODED_AT_ONCE else reply.answers
         results += encoding.as_rows(
             cell_ids[rows], answers, reply.durable[rows], model, forms[rows]
         )
-        await asyncio.sleep(0)
     return results
 
 
@@ -70,11 +68,12 @@ def router(runtime: Runtime) -> APIRouter:
     cells = runtime.service(CellService)
     routes = APIRouter(tags=["RACH forecast"])
 
-    async def answer_each(posted: list[tuple[str, Any]]) -> list[Any]:
+    async def answer_each(posted: list[tuple[str, Any]]) -> list[bytes | ApiError]:
         """Single updates that wait together are worked out as a bulk request is."""
         received = intake.from_rows([body for _, body in posted], [name for name, _ in posted])
         reply = await cells.update(received)
-        results = await _results(reply, ["json"] * len(reply.answered), cells.model)
+        answers = await _results(reply, ["json"] * len(reply.answered), cells.model)
+        results: list[bytes | ApiError] = [*map(_ENCODE[JSON], answers)]
         for row in sorted(reply.errors):
             results.insert(row, reply.errors[row])
         return results
@@ -86,11 +85,11 @@ def router(runtime: Runtime) -> APIRouter:
     async def update_cell(cell_id: CellId, body: SkipValidation[schemas.Update]) -> bytes:
         """Apply a cell's next slots, and forecast. The first update creates the cell."""
         if not _is_long(body):
-            return _ENCODE[JSON](await singles.join((cell_id, body), 1))
+            return await singles.join((cell_id, body), 1)
         [result] = await answer_each([(cell_id, body)])
         if isinstance(result, ApiError):
             raise result
-        return _ENCODE[JSON](result)
+        return result
 
     @routes.post("/slots", response_model=schemas.BulkAnswer)
     @direct(media=(JSON, MSGPACK))

@@ -57,11 +57,9 @@ class CellService:
             keys, updates = take(keys, rows), updates.take(rows)
         reply = Reply(cell_ids, errors, rows, self._no_answers, [])
         if rows:
-            costs = updates.work.tolist()
-            if max(costs) > _DEAR_STEPS:
-                costs = [
-                    min(steps, _DEAR_STEPS + steps // _CHEAP_STEPS_PER_COST) for steps in costs
-                ]
+            costs = None
+            if max(work := updates.work.tolist()) > 1:
+                costs = [min(it, _DEAR_STEPS + it // _CHEAP_STEPS_PER_COST) for it in work]
             done = await self._engine.update_gathered(keys, updates, costs)
             if done.errors:
                 errors |= {rows[at]: error for at, error in done.errors.items()}

@@ -236,10 +236,12 @@ class Batcher(Generic[Operation, Result]):
             except Exception as error:  # a bug must not leave requests hanging
                 results = [error] * len(waiting)
             for done, result in zip(waiting, results, strict=True):
-                if not done.cancelled():
-                    done.set_exception(result) if isinstance(
-                        result, Exception
-                    ) else done.set_result(result)
+                if done.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    done.set_exception(result)
+                else:
+                    done.set_result(result)
             if self._queue:
                 await asyncio.sleep(0)  # send the answers, and let new requests in
         self._worker = None

@@ -68,6 +68,7 @@ def feed(
         link = stack.enter_context(closing(Link(target, follow, dispensable=implied)))
         stack.callback(commentary.sum_up)
         feeder = Feeder(link, cell_id, fields, reset, _print_answer if json else commentary.note)
+        stack.callback(feeder.close)
         piped = str(file) == "-"
         reader = LogReader("the input" if piped else file, options, feeder.has_fed)
         if piped or file.is_fifo():

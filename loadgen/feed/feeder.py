@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Protocol
 
@@ -38,6 +39,7 @@ class _Cell:
     known_until: int = 0  # in the log's count: the service had the slots before it
     reset: bool = False
     saved_landmarks: int = 0
+    next_slot: int = -1  # of the last answer
 
 
 class Feeder:
@@ -64,7 +66,7 @@ class Feeder:
     def has_fed(self, first: Entry) -> bool:
         """Whether a file that begins with this entry has a bookmark."""
         ids = self._cell_id, f"{self._cell_id}-{first.cell}"
-        return not self._reset and any(first.landmark in Bookmarks(each).slots for each in ids)
+        return not self._reset and any(first.landmark in self._find(it)[0].slots for it in ids)
 
     def post(self, origin: Origin, updates: Iterable[Update]) -> None:
         fresh = (update for update in updates if self._is_fresh(origin, update))
@@ -72,8 +74,29 @@ class Feeder:
             size = min(_UPDATES_A_REQUEST, _VALUES_A_REQUEST // first.settings.update_values)
             batch = [first, *islice(fresh, size - 1)]
             self._save_bookmarks(origin)  # first: the service may apply what it fails to answer
-            for index, answer in self._link.post([self._body(update) for update in batch]):
+            bodies = [self._body(update) for update in batch]
+            for index, answer in self._link.post(bodies, partial(self._close_up, origin)):
+                self._cells[batch[index].cell].next_slot = answer["next_slot"]
                 self._on_answer(batch[index], answer)
+
+    def close(self) -> None:
+        for name, cell in self._cells.items():
+            if cell.next_slot >= 0:
+                cell.bookmarks.save(name, {}, cell.next_slot)
+
+    def _find(self, cell_id: str) -> tuple[Bookmarks, int | None]:
+        """Its bookmarks, and its `next_slot` if the service has it."""
+        next_slot = self._link.next_slot(cell_id)
+        return Bookmarks(self._link.url, cell_id, next_slot), next_slot
+
+    def _close_up(self, origin: Origin, cell_id: str, gap_slots: int) -> None:
+        """The log's clock has leapt, so the rest follows the cell's last slot as a new log does."""
+        log.warning(
+            "%s: the log leaps %d slots ahead; going on without that gap.", cell_id, gap_slots
+        )
+        [cell] = (each for each in self._cells.values() if each.cell_id == cell_id)
+        cell.shift_slots, cell.saved_landmarks = cell.shift_slots - gap_slots, 0
+        self._save_bookmarks(origin)
 
     def _is_fresh(self, origin: Origin, update: Update) -> bool:
         if update.cell not in self._cells:
@@ -82,7 +105,8 @@ class Feeder:
 
     def _place(self, origin: Origin, first: Update) -> _Cell:
         cell_id = self._name(origin, first.cell)
-        cell, next_slot = _Cell(cell_id, Bookmarks(cell_id)), self._link.next_slot(cell_id)
+        bookmarks, next_slot = self._find(cell_id)
+        cell = _Cell(cell_id, bookmarks)
         if cell.bookmarks.slot_ms != first.settings.slot_ms:  # its places are in another count
             cell.bookmarks.slot_ms, cell.bookmarks.slots = first.settings.slot_ms, {}
         if next_slot is None or self._reset:
@@ -103,7 +127,8 @@ class Feeder:
         plain, suffixed = self._cell_id, f"{self._cell_id}-{cell}"
         if any(each.cell_id == plain for each in self._cells.values()):
             return suffixed
-        if not cell or (Bookmarks(plain).cell == cell and self._link.next_slot(plain) is not None):
+        bookmarks, next_slot = self._find(plain)
+        if not cell or (bookmarks.cell == cell and next_slot is not None):
             return plain
         alone = [*origin.first_cells] == [cell] and self._link.next_slot(suffixed) is None
         return plain if alone else suffixed

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
 from urllib.parse import quote
@@ -31,7 +31,7 @@ class Link:
         self._http = httpx.Client(
             base_url=target.url, headers=headers, timeout=_TIMEOUT_S, transport=transport
         )
-        self._shown_url = self._http.base_url.copy_with(username=None, password=None)
+        self.url = str(self._http.base_url.copy_with(username=None, password=None))
         self._forever, self._answered = forever, False
         self._away_since: float | None = None
         self._told_of_another = False
@@ -47,24 +47,31 @@ class Link:
         self._back()
         return slot
 
-    def post(self, updates: Sequence[Json]) -> Iterator[tuple[int, Json]]:
-        """Each answer, with its update's index. One that the service already had gets none."""
+    def post(
+        self, updates: Sequence[Json], on_jump: Callable[[str, int], None]
+    ) -> Iterator[tuple[int, Json]]:
+        """Each answer, with its update's index. One that the service already had gets none.
+
+        A gap too long for the service is left out, and `on_jump` is told its cell and its slots.
+        """
         waiting = list(range(len(updates)))
         while waiting:
             for field, index in product(self._refused, waiting):
                 updates[index].pop(field, None)
             body = {"updates": [updates[index] for index in waiting]}
             results = self._call("POST", "/slots", body)["results"]
-            sent, waiting, cause, jumped = waiting, [], "", set()
+            sent, waiting, cause, jumps = waiting, [], "", dict[str, int]()
             for index, result in zip(sent, results, strict=True):
                 error, cell_id = result.get("error"), updates[index]["cell_id"]
                 if not error:
                     yield index, result
                 elif error["code"] == "stale_update":
                     self._tell_of_another(cell_id)
-                elif error["code"] == "slot_jump":  # the cell would have expired in this gap
-                    updates[index]["reset"] = cell_id not in jumped
-                    jumped.add(cell_id)
+                elif error["code"] == "slot_jump":
+                    if cell_id not in jumps:
+                        jumps[cell_id] = updates[index]["start_slot"] - error["next_slot"]
+                        on_jump(cell_id, jumps[cell_id])
+                    updates[index]["start_slot"] -= jumps[cell_id]
                     waiting.append(index)
                 elif (field := error["message"].partition(":")[0]) in self._dispensable:
                     if field not in self._refused:
@@ -111,14 +118,14 @@ class Link:
         except (ValueError, LookupError, TypeError):
             problem = "it does not answer as slotcast does"
         hint = "; set SLOTCAST_API_KEY" if response.status_code == 401 else ""
-        raise InputError(f"{self._shown_url} gave status {response.status_code}: {problem}{hint}")
+        raise InputError(f"{self.url} gave status {response.status_code}: {problem}{hint}")
 
     def _wait(self, cause: str) -> None:
         first, now = self._away_since is None, time.monotonic()
         self._away_since = self._away_since or now
         away_s = now - self._away_since
         if not self._forever and (away_s > _PATIENCE_S or not self._answered):
-            raise InputError(f"cannot reach {self._shown_url} ({option('url')}): {cause}")
+            raise InputError(f"cannot reach {self.url} ({option('url')}): {cause}")
         if first:
             log.warning("The service is away (%s); holding the log until it is back.", cause)
         time.sleep(min(_FIRST_PAUSE_S + away_s / 4, _LONGEST_PAUSE_S))

@@ -22,9 +22,9 @@ def bookmarks(tmp_path, monkeypatch):
 def feed(service, new_id, tmp_path, capsys):
     """Feeds this text to one cell, and gives the status and what was printed."""
 
-    def run(text, *options, name="enb.log", cell=CELL):
+    def run(text, *options, name="enb.log", cell=CELL, url=service.url):
         (tmp_path / name).write_text(text)
-        target = ["--url", service.url, "--cell-id", run.cell_id]
+        target = ["--url", url, "--cell-id", run.cell_id]
         return main(["feed", str(tmp_path / name), *target, *cell, *options]), *capsys.readouterr()
 
     run.cell_id = new_id()
@@ -85,9 +85,24 @@ def test_a_log_is_taken_up_again_in_the_format_that_it_was_begun_in(feed):
     assert next_slots(feed(grown, "--json")[1]) == [400]
 
 
-def test_a_gap_longer_than_a_cell_is_kept_starts_it_afresh(feed):
-    text = log_text([1] * 100) + log_text([1] * 100, first=10**9)
-    assert next_slots(feed(text, "--json")[1]) == [50, 100, 10**9 + 50, 10**9 + 100]
+def test_a_clock_that_leaps_costs_the_cell_nothing_that_it_has_learned(feed):
+    text = log_text([1] * 1100) + log_text([1] * 100, first=10**9)
+    _, output, remarks = feed(text, "--json")
+    assert next_slots(output) == list(range(50, 1201, 50))
+    assert json.loads(output.splitlines()[-1])["status"] == "ready"
+    assert "leaps" in remarks
+    assert next_slots(feed(text + log_text([1] * 50, first=10**9 + 100), "--json")[1]) == [1250]
+
+
+def test_a_log_fed_to_one_service_is_new_to_another_but_not_to_another_name(feed, service, start):
+    other, text = start(Service()), log_text([1] * 100)
+    body = {"start_slot": 7000, "preambles": 54, "slot_ms": 10, "occupied": [1] * 50}
+    other.post(f"/cells/{feed.cell_id}/slots", json=body).raise_for_status()
+    assert next_slots(feed(text, "--json")[1]) == [50, 100]
+    assert next_slots(feed(text, "--json", url=other.url)[1]) == [7100, 7150]
+    alias = service.url.replace("127.0.0.1", "localhost")
+    assert next_slots(feed(log_text([1] * 150), "--json", url=alias)[1]) == [150]
+    assert next_slots(feed(log_text([1] * 200), "--json")[1]) == [200]
 
 
 def test_each_pci_is_a_cell(feed, service):

@@ -49,7 +49,9 @@ RATIOS = (
     ("p50_ms", "0.2.0 on SQLite, idle", "empty route, idle"),
     ("cpu_us", "slotcast, bulk JSON, intervals and advice", "slotcast, bulk JSON"),
     ("cpu_us", "slotcast, columns, intervals and advice", "slotcast, columns"),
+    ("cpu_us", "slotcast, columns, mixed cells", "slotcast, columns"),
     ("cpu_us", "slotcast, columns, 100,000 cells", "slotcast, columns"),
+    ("redis_us", "slotcast, columns", "0.2.0, bulk MessagePack"),
 )
 
 
@@ -166,6 +168,7 @@ def cases():
             "few",
             bulk(COLUMNS, "columns", "full", options=IN_FULL),
         ),
+        "slotcast, columns, mixed cells": ("few", bulk(COLUMNS, "columns", "mixed", mixed=True)),
         "slotcast, columns, 100,000 cells": ("many", bulk(COLUMNS, "columns", cells=MANY_CELLS)),
         "empty route, idle": ("fastapi", Traffic("/empty", connections=1)),
         "slotcast on SQLite, idle": ("lone", Traffic(SINGLE, connections=1)),

@@ -29,6 +29,7 @@ class Traffic:
     connections: int = 64
     prefix: str = "cell"
     options: dict = field(default_factory=dict)  # more fields for every update
+    mixed: bool = False  # the cells differ in their preambles and their slots' length
     next_slot: int = 0
 
     @property
@@ -38,6 +39,8 @@ class Traffic:
     def _update(self, cell):
         first = cell * 100
         body = update(first, first + 100, cell % 4, start_slot=_STAND_IN, **self.options)
+        if self.mixed:
+            body |= {"preambles": 54 + cell % 11, "slot_ms": (2.5, 4, 5)[cell % 3]}
         return body if "{}" in self.path else {"cell_id": f"{self.prefix}-{cell}", **body}
 
     def _body(self, first):

@@ -133,10 +133,10 @@ def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any)
         "recurring": recurring,
     }
     advice = {}
-    if len((asked := answers.pass_probability >= 0).nonzero()[0]):
+    if np.count_nonzero(asked := answers.pass_probability >= 0):
         advice["pass_probability"] = np.where(asked, answers.pass_probability, absent).tolist()
         advice["time_s"] = np.where(asked, BARRING_TIME_S, absent).tolist()
-    if len((asked := answers.backoff_ms >= 0).nonzero()[0]):
+    if np.count_nonzero(asked := answers.backoff_ms >= 0):
         advice["backoff_ms"] = np.where(asked, answers.backoff_ms, absent).tolist()
     return columns | {"advice": advice} if advice else columns
 

@@ -14,6 +14,7 @@ from service.rach.columns import OPTIONS, Updates
 from service.rach.schemas import MAX_UPDATES, SHARED_BY_COLUMNS, CellUpdate, Update
 
 _COLUMNS = (*OPTIONS, "series_bytes", "start_slot", "reset")
+_SERIES_BYTES, _START_SLOT, _RESET = range(len(OPTIONS), len(_COLUMNS))
 _MISSING = object()
 
 
@@ -160,13 +161,12 @@ class _Intake:
         table, series = self._table, [*map(self.sent.get, counts.SERIES)]
         first, second = counts.pack_all(series, table[:, layout.BIN_SLOTS].tolist(), self._errors)
         if (occupied := series[-1]) is not None:
-            table[:, layout.SPLIT_KNOWN] = type(occupied) is list and [
-                it is None for it in occupied
-            ]
-        table[:, -3] = [*map(len, first)]
-        slots, work, too_long = counts.sizes(table[:, :-2])
+            each = occupied if type(occupied) is list else [occupied]
+            table[:, layout.SPLIT_KNOWN] = [it is None for it in each]
+        table[:, _SERIES_BYTES] = [*map(len, first)]
+        slots, work, too_long = counts.sizes(table[:, :_START_SLOT])
         for row, most_slots in too_long.items():
             self._errors.setdefault(row, counts.too_long(most_slots))
-        start_slot, reset = table[:, -2].astype(np.int64), table[:, -1].astype(bool)
-        updates = Updates(table[:, :-3], start_slot, slots, work, reset, first, second)
+        start_slot, reset = table[:, _START_SLOT].astype(np.int64), table[:, _RESET].astype(bool)
+        updates = Updates(table[:, : len(OPTIONS)], start_slot, slots, work, reset, first, second)
         return Received(cell_ids, updates, self._errors)

@@ -36,9 +36,7 @@ class CellKind(Kind[bytes, Updates, Answers]):
         self.deadline_rule = f"stale after {settings.stale_after_s} s"
         self._predictor = predictor
         self._format = RecordFormat(predictor.fingerprint, predictor.state_floats)
-        self.scale = once_if_alike(
-            lambda options: Scale(options, predictor, settings.stale_after_s)
-        )
+        self.scale = once_if_alike(lambda it: Scale(it, predictor, settings.stale_after_s))
 
     def decode(self, payload: bytes, format_version: int) -> bytes:
         return open_record(payload, format_version)
@@ -74,7 +72,7 @@ class CellKind(Kind[bytes, Updates, Answers]):
         cells["shares"][:, 0] = outlook.forecast.shares[:, 2, _MID_STEP_KNOT]
         cells["shares"][:, 1], cells["risk"] = share, risk
         flagged = risk >= FLAG_PROBABILITY
-        if len(np.logical_or(flagged, cells["episode_s"]).nonzero()[0]):
+        if np.count_nonzero(flagged) or np.count_nonzero(cells["episode_s"]):
             raised += events.follow_congestion(cells, scale.step_s, *plan.seconds(scale))
         if any(timetables) or any(kept.timetables):
             raised += events.follow_bursts(cells, outlook.recurring, np.add(*plan.seconds(scale)))

@@ -164,8 +164,9 @@ class Rounds:
         queue, room, passed_over = self._queue, self._round_cost, []
         if self._busy_keys and not self._overlaps():
             return shares
-        # A job is cut to fit only if it is the first of its round.
-        while queue and (not shares or queue[0].waiting_cost <= room):
+        # A job is cut to fit only if it is the first of its round. Others fill no more than half,
+        # or a few large requests would all wait for the store at once, with nothing to compute.
+        while queue and (not shares or queue[0].waiting_cost <= room - self._round_cost // 2):
             job = queue.popleft()
             start, before = job.next_row, job.cost_before
             if (shares and job.run != shares[0][0].run) or job.keys[start] in self._busy_keys:

@@ -36,9 +36,10 @@ def test_a_cell_evicted_from_memory_carries_on_from_the_store(start):
 
 def test_bulk_requests_that_wait_too_long_are_shed_untouched(start, redis):
     replica = start(Service(redis_url=redis.url, max_wait_s=0.1))
+    body = update(0, 100)  # now: simulating it later would outlast the store's patience
 
     def send(batch):
-        updates = [update(0, 100, cell_id=f"{batch}-{n}") for n in range(50)]
+        updates = [body | {"cell_id": f"{batch}-{n}"} for n in range(50)]
         return batch, replica.post("/slots", json={"updates": updates})
 
     redis.send(signal.SIGSTOP)  # holds up the requests that got a turn

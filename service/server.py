@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from models.errors import InputError
 from service.app import create_app
+from service.http import watchdog
 from service.http.protocol import BoundedProtocol
-from service.http.watchdog import drop_stalled
 from service.logs import log_to_stderr
 from service.runtime import Runtime
 from service.settings import Settings
@@ -23,7 +23,6 @@ from service.state.store import StoreSetupError
 
 log = logging.getLogger(__name__)
 
-_KEEP_ALIVE_S = 75  # longer than a proxy's 60, so that the proxy closes first
 _DRAIN_S = 5
 _LAST_CALL_S = 0.5
 _OTHER_FILES = 200  # the store's connections, mostly
@@ -89,7 +88,6 @@ async def _serve(settings: Settings) -> None:
         proxy_headers=False,
         server_header=False,
         backlog=4096,
-        timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=_DRAIN_S,
         ssl_certfile=settings.tls_cert,
         ssl_keyfile=settings.tls_key,
@@ -113,7 +111,7 @@ async def _serve(settings: Settings) -> None:
         fingerprints = [card.fingerprint for card in runtime.cards.values()]
         log.info("listening", extra={"url": url, "models": fingerprints})
         connections = server.server_state.connections
-        watchdog = asyncio.create_task(drop_stalled(connections, settings.client_timeout_s))
+        watching = asyncio.create_task(watchdog.watch(connections, settings.client_timeout_s))
         await server.serve([listener])
-        watchdog.cancel()
+        watching.cancel()
     log.info("stopped")

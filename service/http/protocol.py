@@ -27,7 +27,8 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self.app_state = {ANSWER_AT_ONCE: self._answer_at_once}
         self._head_bytes = 0  # received since the last whole head or piece of body
-        self._free_since_s = time.monotonic()
+        self.free_since_s = time.monotonic()
+        self.idle = False  # from an answer's end to the next request's first byte
         if len(self.connections) > self.max_connections:
             self._make_room()
 
@@ -35,7 +36,7 @@ class BoundedProtocol(HttpToolsProtocol):
         """Close the connection that has had no request for longest, which may be this one."""
         connections: set[Any] = self.connections
         free = [one for one in connections if one.cycle is None or one.cycle.response_complete]
-        oldest = min(free, key=lambda one: (one is self, one._free_since_s))
+        oldest = min(free, key=lambda one: (one is self, one.free_since_s))
         connections.discard(oldest)
         if oldest is self:
             self._refuse(overloaded())
@@ -43,7 +44,7 @@ class BoundedProtocol(HttpToolsProtocol):
             oldest.transport.abort()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self.idle = False
         self._head_bytes += len(data)
         try:
             while data:
@@ -90,8 +91,13 @@ class BoundedProtocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_response_complete(self) -> None:
-        self._free_since_s = time.monotonic()
-        super().on_response_complete()
+        """`watchdog` closes idle connections: uvicorn's timer is a twelfth of a small request."""
+        self.free_since_s = time.monotonic()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.idle = True
+            self.flow.resume_reading()
 
     def _answer_at_once(self, content_type: bytes, body: bytes) -> bool:
         """Send a 200 in one system call, if the connection is in its usual state.

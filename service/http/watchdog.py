@@ -1,12 +1,15 @@
-"""Drops clients that send, or read, too slowly."""
+"""Drops clients that send, or read, too slowly, and closes connections that stand idle."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 from typing import Any
 
+KEEP_ALIVE_S = 75  # longer than a proxy's 60, so that the proxy closes first
 
-async def drop_stalled(connections: Iterable[Any], timeout_s: float) -> None:
-    """Look at each uvicorn connection every `timeout_s`, which costs a request nothing.
+
+async def watch(connections: Iterable[Any], timeout_s: float) -> None:
+    """Look at each `BoundedProtocol` every `timeout_s`, which costs a request nothing.
 
     One that has been stuck on the same request for two looks running is aborted.
     """
@@ -16,12 +19,15 @@ async def drop_stalled(connections: Iterable[Any], timeout_s: float) -> None:
         before, stuck = stuck, {(one, one.cycle) for one in connections if _waits_for_client(one)}
         for connection, _ in before & stuck:
             connection.transport.abort()
+        long_ago_s = time.monotonic() - KEEP_ALIVE_S
+        for connection in [
+            one for one in connections if one.idle and one.free_since_s < long_ago_s
+        ]:
+            connection.transport.close()
 
 
 def _waits_for_client(connection: Any) -> bool:
     cycle = connection.cycle
     if cycle is None or connection.flow.write_paused or connection.transport.is_closing():
         return True
-    if cycle.response_complete:  # it stops being idle at the next request's first byte
-        return connection.timeout_keep_alive_task is None
-    return bool(cycle.more_body)
+    return bool(not connection.idle if cycle.response_complete else cycle.more_body)

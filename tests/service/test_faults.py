@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import sys
 
 import pytest
 
@@ -138,3 +139,18 @@ def test_stalled_clients_are_dropped_and_idle_ones_kept(start):
     idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
     assert b"200" in idle.recv(4096)
     assert '"error"' not in replica.log
+
+
+def test_an_idle_connection_is_closed_in_the_end_and_a_stream_is_not(start):
+    replica = Service(client_timeout_s=0.1)
+    hasty = "import service.http.watchdog as w, slotcast.main as m; w.KEEP_ALIVE_S = 0.5; m.main()"
+    replica.command = [sys.executable, "-c", hasty, "serve"]
+    address = "127.0.0.1", start(replica).http.base_url.port
+    streaming, idle = (start(socket.create_connection(address, timeout=30)) for _ in range(2))
+    for connection in (streaming, idle):
+        connection.sendall(b"DELETE /cells/a HTTP/1.1\r\n\r\n")
+        assert b"204" in connection.recv(4096)
+    streaming.sendall(b"GET /events/stream HTTP/1.1\r\n\r\n")
+    assert idle.recv(1) == b""
+    post(replica, "a", update(0, 6800))
+    assert any(b"congestion.started" in line for line in start(streaming.makefile("rb")))

@@ -24,6 +24,9 @@ _COSTLY = 64
 _OVERLAP_COST = 64  # less than this is not worth a round of its own while another is under way
 _LONG_JOB_COST = 32_768  # only binned or packed input can ask for this much
 _LONG_JOBS = 2
+# Of the event loop: to send a batch's answers, to read new requests, and for those to join. With
+# fewer, busy clients fall into two batches that each pay a batch's fixed cost.
+_TURNS_TO_JOIN = 3
 
 
 class _Job(Struct):
@@ -243,6 +246,6 @@ class Batcher(Generic[Operation, Result]):
                     done.set_exception(result)
                 else:
                     done.set_result(result)
-            if self._queue:
-                await asyncio.sleep(0)  # send the answers, and let new requests in
+            for _ in range(_TURNS_TO_JOIN if self._queue else 0):
+                await asyncio.sleep(0)
         self._worker = None

@@ -85,17 +85,19 @@ class Forecast:
         # A bound halfway between two counts goes up, or the batch would decide which way.
         up = 1e-3 * (resolution_slots == 1 and self.steps is not SLOTTED)
         values = self._values(np.concatenate([means, *(bound + up for bound in bounds)]), *shape)
-        mean, lower, upper = both = values.reshape(3, series, *values.shape[1:])
+        mean, ends = values[:series], values[series:]
         whole = values if resolution_slots == 1 else mean
         np.rint(whole, out=whole)
-        both[1:] *= 1000
+        ends *= 1000
+        lower, upper = ends[:series], ends[series:]
         if resolution_slots > 1:
             starts = np.arange(0, horizon_slots, resolution_slots, dtype=np.float32)
             slots = np.minimum(horizon_slots - starts, resolution_slots)
             correlation = self._values(correlation, *shape)
             of_rate = correlation * preambles.astype(np.float32)
             shrink = np.sqrt((of_rate + (1 - correlation) / slots) / (of_rate + 1 - correlation))
-            both[1:] = np.rint(mean + (both[1:] - mean) * shrink)
+            for bound in (lower, upper):
+                np.rint(mean + (bound - mean) * shrink, out=bound)
         np.minimum(lower, mean, out=lower)
         np.maximum(upper, mean, out=upper)
         return values

@@ -137,11 +137,12 @@ async def _serve_directly(
 
 async def _send_body(send: Send, body: bytes, more: bool = False) -> None:
     """In pieces, each of which waits until the client has taken the one before."""
-    rest = memoryview(body)
-    while len(rest) > _PIECE_BYTES:
-        await send({"type": "http.response.body", "body": rest[:_PIECE_BYTES], "more_body": True})
-        rest = rest[_PIECE_BYTES:]
-    await send({"type": "http.response.body", "body": rest, "more_body": more})
+    sent = 0
+    while len(body) - sent > _PIECE_BYTES:
+        piece = body[sent : sent + _PIECE_BYTES]
+        await send({"type": "http.response.body", "body": piece, "more_body": True})
+        sent += _PIECE_BYTES
+    await send({"type": "http.response.body", "body": body[sent:], "more_body": more})
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

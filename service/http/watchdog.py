@@ -20,10 +20,9 @@ async def watch(connections: Iterable[Any], timeout_s: float) -> None:
         for connection, _ in before & stuck:
             connection.transport.abort()
         long_ago_s = time.monotonic() - KEEP_ALIVE_S
-        for connection in [
-            one for one in connections if one.idle and one.free_since_s < long_ago_s
-        ]:
-            connection.transport.close()
+        for connection in list(connections):
+            if connection.idle and connection.free_since_s < long_ago_s:
+                connection.transport.close()
 
 
 def _waits_for_client(connection: Any) -> bool:

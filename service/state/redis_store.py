@@ -28,7 +28,7 @@ from service.state.store import CLAIM_S, SWEEP_KEYS, Counts, Space, Writes
 
 # KEYS: the n records, then a key for each follow-up.
 # ARGV: n, their tokens in one string, the n new records, then each follow-up's row and command.
-# Only the tokens are read: Lua hashes every byte of a string, which was half of Redis's time.
+# Only the tokens are read: Lua hashes every byte of a string, which is half of Redis's time.
 _COMMIT = Script(f"""
 local n, tokens, sub, try = tonumber(ARGV[1]), ARGV[2], string.sub, redis.pcall
 local KEYS, ARGV, conflicts, failed, writes, count = KEYS, ARGV, {{}}, {{}}, {{}}, 0

@@ -70,12 +70,12 @@ def test_what_a_replica_takes_after_a_restart_without_redis_is_merged(start, red
     assert observe(0) == {(True, 1)}
     for cell_id in ("reset", "ready", "flipped", "cut", "retyped"):
         post(replica, cell_id, update(0, 6000))
+    replica.stop()  # first, or its audit could mend the records from memory
     redis.client.setrange(redis_key("flipped"), 200, b"\xff\x00\xff")
     redis.client.set(redis_key("cut"), b"short")
     redis.client.delete(redis_key("retyped"))
     redis.client.lpush(redis_key("retyped"), "x")
     redis.stop()
-    replica.stop()
     replica.start()
     assert observe(1) == {(False, 1)}
     post(replica, "reset", update(0, 100, reset=True))

@@ -57,6 +57,10 @@ def post_bulk(service, updates):
     return response.json()["results"]
 
 
+def flag(service, *cell_ids):
+    post_bulk(service, [update(6500, 6700, cell_id=cell_id) for cell_id in cell_ids])
+
+
 def post_msgpack(service, path, body):
     headers = {"content-type": "application/msgpack"}
     response = service.post(path, content=msgspec.msgpack.encode(body), headers=headers)

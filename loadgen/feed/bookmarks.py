@@ -25,9 +25,9 @@ class Bookmarks:
     def __init__(self, url: str, cell_id: str, next_slot: int | None) -> None:
         folder = user_state_path("slotcast") / "feed" / _file_name(cell_id)
         self._path = folder / f"{_file_name(url)}.json"
-        known = map(_read, [self._path, *folder.glob("*.json")])
-        same = (each for each in known if each.get("left_at", -1) == next_slot)
-        stored = next(same, None) or _read(self._path)
+        own = _read(self._path)
+        others = (_read(path) for path in folder.glob("*.json") if path != self._path)
+        stored = next((it for it in (own, *others) if it.get("left_at", -1) == next_slot), own)
         self.cell: str | None = stored.get("cell")  # the log's own name for it
         self.slot_ms: float | None = stored.get("slot_ms")  # by which the slots were counted
         self.slots: dict[str, int] = stored.get("slots", {})

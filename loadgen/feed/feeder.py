@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Protocol
 
@@ -127,11 +127,16 @@ class Feeder:
         plain, suffixed = self._cell_id, f"{self._cell_id}-{cell}"
         if any(each.cell_id == plain for each in self._cells.values()):
             return suffixed
-        bookmarks, next_slot = self._find(plain)
-        if not cell or (bookmarks.cell == cell and next_slot is not None):
+        if not cell or cell == self._plain_cell:
             return plain
         alone = [*origin.first_cells] == [cell] and self._link.next_slot(suffixed) is None
         return plain if alone else suffixed
+
+    @cached_property
+    def _plain_cell(self) -> str | None:
+        """The log's name for the cell that the service already has under the id as it is given."""
+        bookmarks, next_slot = self._find(self._cell_id)
+        return None if next_slot is None else bookmarks.cell
 
     def _save_bookmarks(self, origin: Origin) -> None:
         for name, cell in self._cells.items():

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 T = TypeVar("T")
+
+
+def all_alike(table: NDArray[Any]) -> bool:
+    """Whether it has rows, and all are the same. They are compared as bytes, so NaN equals NaN."""
+    return len(table) > 0 and table.tobytes() == table[0].tobytes() * len(table)
 
 
 def once_if_alike(work: Callable[[NDArray[np.float64]], T]) -> Callable[[NDArray[np.floating]], T]:
@@ -22,8 +27,6 @@ def once_if_alike(work: Callable[[NDArray[np.float64]], T]) -> Callable[[NDArray
 
     def look_up(given: NDArray[np.floating]) -> T:
         table = np.ascontiguousarray(given, float)
-        whole, cells = table.tobytes(), len(table)
-        row = whole[: table.itemsize * table.shape[1]]
-        return remembered(row, cells) if cells and whole == row * cells else work(table)
+        return remembered(table[0].tobytes(), len(table)) if all_alike(table) else work(table)
 
     return look_up

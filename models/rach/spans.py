@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from models.rach.alike import all_alike
+
 _MOST_MATRIX_VALUES, _MOST_MATRIX_STEPS = 500, 8
 
 
@@ -76,5 +78,4 @@ def sum_spans(counts: NDArray[Any], ends: NDArray[np.int64], timing: Timing, par
 
 
 def _keep_time(timing: Timing, ends: NDArray[np.int64], values: int) -> bool:
-    table = np.array([*timing, ends - np.arange(0, values * len(ends), values)])
-    return table.tobytes() == table[:, 0].repeat(len(ends)).tobytes()
+    return all_alike(np.column_stack([*timing, ends - np.arange(0, values * len(ends), values)]))

@@ -78,7 +78,7 @@ class Answers(Table):
     pass_probability: NDArray[np.float64]
     backoff_ms: NDArray[np.float64]
     options: NDArray[np.float64]  # how the answer is asked for
-    probability: NDArray[np.float64]  # of congestion, within the next
+    probability: NDArray[np.float64]  # of congestion, within `warned_slots`
     warned_slots: NDArray[np.int64]
     next_slot: NDArray[np.int64]
     gap_slots: NDArray[np.int64]

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import UNSET, Raw
 from numpy.typing import NDArray
 
-from models.rach.alike import once_if_alike
+from models.rach.alike import all_alike, once_if_alike
 from models.rach.barring import BARRING_TIME_S
 from models.rach.forecast import FLAG_PROBABILITY, SERIES, Forecast
 from models.rach.layout import MAX_PREAMBLES, SPLIT_KNOWN
@@ -154,7 +154,7 @@ def _thousandths(
 def _series_by_row(answers: Answers, forms: Sequence[Form]) -> Columns:
     """Answers of one shape are worked out together, however their horizons differ."""
     shapes, count = answers.options.take(_SHAPE, axis=1), len(forms)
-    if shapes.tobytes() == shapes[0].tobytes() * count and forms.count(forms[0]) == count:
+    if all_alike(shapes) and forms.count(forms[0]) == count:
         return _encoded(*_thousandths(answers.forecast, shapes[0]), forms[0])
 
     groups, columns = defaultdict(list), defaultdict[str, list[Any]](lambda: [UNSET] * count)

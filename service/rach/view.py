@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from models.rach.forecast import FLAG_PROBABILITY, Forecast
+from models.rach.forecast import FLAG_PROBABILITY, SERIES, Forecast
 from models.rach.layout import PREAMBLES, SLOT_MS
 from service.rach import lead_up
 from service.rach.scale import Scale
@@ -19,8 +19,8 @@ def describe(cell: np.void, forecast: Forecast, scale: Scale, flagged: bool) -> 
     step, horizon = scale.lead_up_slots.item(), scale.risk_slots.item()
     past = [share and round(share * preambles, 2) for share in lead_up.shares(cell, step)]
     shape = horizon, -(-horizon // _FORECAST_VALUES)
-    series = np.array([forecast.counts(*shape), *forecast.interval(_COVERAGE, *shape)], float)
-    mean, lower, upper = series[:, 0, 2].round(3).tolist()
+    occupied = forecast.thousandths(*shape, len(SERIES), _COVERAGE)[2 :: len(SERIES), 0]
+    mean, lower, upper = (occupied.astype(float) / 1000).tolist()
     slots = np.arange(0, horizon, shape[1])
     before = forecast.probability(slots[:, None] + 1) < FLAG_PROBABILITY
     return {

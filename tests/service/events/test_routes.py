@@ -5,16 +5,12 @@ from itertools import islice
 import httpx
 import pytest
 
-from harness.cells import post, post_bulk, update
+from harness.cells import flag, post, update
 from harness.listeners import listening
 from harness.processes import wait_until
 from service.events.routes import MAX_LISTENERS
 
 STARTED, ENDED = "congestion.started", "congestion.ended"
-
-
-def flag(service, *cell_ids):
-    post_bulk(service, [update(6500, 6700, cell_id=cell_id) for cell_id in cell_ids])
 
 
 def calm_down(service, cell_id):

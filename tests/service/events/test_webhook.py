@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from harness.cells import post, post_bulk, update
+from harness.cells import flag, post, update
 from harness.listeners import Endpoint, listening
 from harness.processes import Service, free_port, wait_until
 from models.errors import InputError
@@ -27,10 +27,6 @@ def endpoint(start):
 
 def sender(endpoint, **settings):
     return Service(stale_after_s=3600, **endpoint.settings | settings)
-
-
-def flag(service, *cell_ids):
-    post_bulk(service, [update(6500, 6700, cell_id=cell_id) for cell_id in cell_ids])
 
 
 def subjects(events):

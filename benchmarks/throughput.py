@@ -30,7 +30,8 @@ BULK = {"bulk": 250, "connections": 4, "cells": 2000}
 WIDE = {"bulk": 1000, "cells": 8000}
 IN_FULL = {"coverage": 0.9, "barring": {"pass_probability": 1}}
 MANY_CELLS = 100_000
-_PATIENT = {"stale_after_s": 3600}  # or every cell would fall silent while other cases run
+# Without the hour, every cell would fall silent while other cases run.
+_SERVICE = {"prefix": SERVER_CORE, "stale_after_s": 3600}
 
 # What is compared: the measure, and the two cases.
 RATIOS = (
@@ -124,18 +125,19 @@ def model_alone(release, rounds):
 
 def servers(stack, redis, release, python):
     """Starts each server when it is first asked for by name."""
-    ours = {"few": (0, SERVER_CORE), "many": (1, SERVER_CORE), "release": (2, release)}
-    lone = {"lone": SERVER_CORE, "lone release": release}
+    ours = {
+        "few": {"redis_url": f"{redis.url}/0"},
+        "many": {"redis_url": f"{redis.url}/1"},
+        "lone": {},
+        # The peers' environment has the one library that 0.2.0 needs and today's code does not.
+        "release": {"prefix": release, "python": python, "redis_url": f"{redis.url}/2"},
+        "lone release": {"prefix": release, "python": python},
+    }
 
     @cache
     def server(name):
-        if name in lone:
-            return stack.enter_context(Service(lone[name], **_PATIENT))
-        if name in ours:
-            database, prefix = ours[name]
-            url = f"{redis.url}/{database}"
-            return stack.enter_context(Service(prefix, redis_url=url, **_PATIENT))
-        return stack.enter_context(Peer(python, name))
+        started = Service(**_SERVICE | ours[name]) if name in ours else Peer(python, name)
+        return stack.enter_context(started)
 
     return server
 

@@ -102,14 +102,14 @@ class Service(Process):
     does not look like a fault.
     """
 
-    def __init__(self, prefix=(), verify=True, **settings):
+    def __init__(self, prefix=(), verify=True, python=sys.executable, **settings):
         defaults = {"port": 0, "state_dir": "state", "store_timeout_s": 20, "max_wait_s": 20}
         env = {
             f"SLOTCAST_{k.upper()}": str(v)
             for k, v in (defaults | settings).items()
             if v is not None
         }
-        super().__init__([*prefix, *SLOTCAST, "serve"], env)
+        super().__init__([*prefix, python, *SLOTCAST[1:], "serve"], env)
         key = settings.get("api_key")
         headers = {"authorization": f"Bearer {key}"} if key else {}
         self.http = httpx.Client(headers=headers, timeout=60, verify=verify, trust_env=False)

@@ -35,7 +35,7 @@ def _served(truth: Truth, rows, folder: ModelFolder):
     for tick in truth.timeline.ticks():
         forecast = method.forecast(tick)
         if (wanted := np.isin(tick, rows)).any():
-            counts = forecast.of(wanted).counts(MAX_HORIZON_SLOTS)[:, truth.series]
+            counts = forecast.take(wanted).counts(MAX_HORIZON_SLOTS)[:, truth.series]
             made |= zip(tick[wanted].tolist(), counts, strict=True)
     return np.array([made[row] for row in rows])
 

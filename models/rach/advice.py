@@ -83,7 +83,7 @@ def advise(
     factors, backoff_ms = np.ones(len(tracking)), usual_ms.astype(float)
     [rows] = (stirring & (bars | backs_off)).nonzero()
     if len(rows):
-        cells = _Stirring(tracking[rows], forecast.of(rows), conditions[rows], elapsed_s[rows])
+        cells = _Stirring(tracking[rows], forecast.take(rows), conditions[rows], elapsed_s[rows])
         max_ms = np.fmax(levers.max_backoff_ms[rows], 0)
         if np.count_nonzero(backs_off):
             backoff_ms[rows] = cells.backoff_ms(planned[1, rows], max_ms)

@@ -1,18 +1,14 @@
 """What passes from the wire to the model and back: many cells' updates and answers, as columns."""
 
-from collections.abc import Sequence
-from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Struct
-from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from models.rach.forecast import Forecast
 from models.rach.layout import CONDITIONS
 from service.errors import ApiError
-from service.state.batches import Rows, take
+from service.state.batches import Table
 
 # The columns of `Updates.options`, named as in the schema: the predictor's conditions in its own
 # order, the limits of the advice, and the answer's shape. NaN means "not told".
@@ -33,43 +29,24 @@ OPTIONS = (
     "coverage",
 )
 DELAY_S, MAX_BACKOFF_MS, HORIZON_SLOTS, RESOLUTION_SLOTS, COVERAGE = range(CONDITIONS, len(OPTIONS))
-_FEW_ROWS = 64
-
-
-class Table(Struct):
-    """Columns of one length, which can be cut and joined: lists, arrays or a `Forecast`."""
-
-    def take(self, rows: Rows) -> Self:
-        """A few rows are copied, so that they do not keep all the others in memory."""
-        if isinstance(rows, slice) and rows.stop - rows.start < _FEW_ROWS:
-            rows = list(range(len(astuple(self)[-1]))[rows])
-        return type(self)(*[_take(column, rows) for column in astuple(self)])
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*map(_join, zip(*map(astuple, parts), strict=True)))
-
-
-def _take(column: Any, rows: Rows) -> Any:
-    if isinstance(column, Forecast):
-        return column.of(rows)
-    return take(column, rows) if isinstance(column, list) else column[rows]
-
-
-def _join(parts: Sequence[Any]) -> Any:
-    if isinstance(parts[0], list):
-        return list(chain(*parts))
-    return Forecast.join(parts) if isinstance(parts[0], Forecast) else np.concatenate(parts)
 
 
 class Updates(Table):
     options: NDArray[np.float64]  # [updates, OPTIONS]
     start_slot: NDArray[np.int64]
+    reset: NDArray[np.bool_]
     slots: NDArray[np.int64]  # bins expanded
     work: NDArray[np.int64]  # in steps of the network, and at least 1
-    reset: NDArray[np.bool_]
     first: list[bytes]  # succeeded, or occupied; see `counts.pack`
     second: list[bytes]  # collided, or zeros
+
+
+class Received(NamedTuple):
+    """A request's updates, in order. A row that is in `errors` means nothing."""
+
+    cell_ids: list[Any]
+    updates: Updates
+    errors: dict[int, ApiError]
 
 
 class Answers(Table):
@@ -89,11 +66,10 @@ class Answers(Table):
     misses: NDArray[np.float64]  # [cells, 2]: of its occupied share, by that and by persistence
 
 
-class Reply(NamedTuple):
-    """To a request: answers for its rows that did not fail, in order."""
+class Reply(Table):
+    """To the rows of a request that did not fail, in order."""
 
-    cell_ids: list[Any]  # of all its rows; None for one that is not text
-    errors: dict[int, ApiError]  # by row
-    answered: list[int]
     answers: Answers
+    cell_ids: list[str]
     durable: list[bool]
+    model: list[str]

@@ -1,6 +1,8 @@
 """Checks an update's count series, and packs them: a byte a slot, or a float64 a bin."""
 
+import operator
 from array import array
+from itertools import repeat
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from service.rach.scale import Scale
 from service.state.rows import row_bytes
 
 SERIES = ("succeeded", "collided", "occupied")
+_SHAPE = np.array([0, 0, 0, BIN_SLOTS, SLOT_MS])  # the first three become the series' bytes
 _BIN_BYTES = 8
 _VALUES_PER_STEP = 500  # that take as long to read as a step takes to run
 
@@ -27,85 +30,69 @@ _NUMBERS = TypeAdapter(
 _to_msgpack = msgpack.Encoder().encode
 
 
-def pack_all(
-    series: list[Any], bin_slots: list[float], errors: dict[int, ApiError]
-) -> tuple[list[bytes], list[bytes]]:
-    """Each update's pair from `_pack`. Each of SERIES is a list, or one `bin` for all updates."""
-    count, firsts, seconds = len(bin_slots), list[bytes](), list[bytes]()
-    if list not in map(type, series):
-        binned, name = bin_slots[0] > 1, "succeeded" if series[-1] is None else "occupied"
-        first, second = _pack(series[0], series[1], series[2], binned)
-        width = _BIN_BYTES if binned else 1
-        return _cut(first, name, count, width), _cut(second, name, count, width)
-    columns = [
-        it if type(it) is list else _cut(it, name, count)
-        for name, it in zip(SERIES, series, strict=True)
-    ]
-    for succeeded, collided, occupied, slots in zip(*columns, bin_slots, strict=True):
-        try:
-            first, second = _pack(succeeded, collided, occupied, slots > 1)
-        except ApiError as error:
-            errors.setdefault(len(firsts), error.with_traceback(None))
-            first = second = b""
-        firsts.append(first)
-        seconds.append(second)
-    return firsts, seconds
+def pack(
+    sent: dict[str, Any], options: NDArray[np.float64], errors: dict[int, ApiError]
+) -> tuple[NDArray[np.int64], NDArray[np.int64], list[bytes], list[bytes]]:
+    """The last four columns of `Updates`, from those of SERIES that were sent: each is a list, or
+    one `bin` for all updates. It fills in the options' SPLIT_KNOWN, and adds to `errors`."""
+    binned, shapes = (options[:, BIN_SLOTS] > 1).tolist(), options.take(_SHAPE, axis=1)
+    succeeded, collided, occupied = (_column(sent.get(it), it, binned, errors) for it in SERIES)
+    for at, column in enumerate((succeeded, collided, occupied)):
+        shapes[:, at] = [*map(len, column)] if any(column) else 0
+    slots, work, problems = _sizes(shapes)
+    if len(problems) == len(options) > 0 and list not in map(type, sent.values()):
+        raise ApiError(*problems[0])
+    for row, problem in problems.items():
+        errors.setdefault(row, ApiError(*problem))
+    if any(occupied):
+        options[:, SPLIT_KNOWN] = shapes[:, 2] == 0
+        succeeded = list(map(operator.add, succeeded, occupied))
+        collided = list(map(bytes.ljust, collided, map(len, occupied), repeat(b"\0")))
+    return slots, work, succeeded, collided
 
 
-def _cut(block: Any, name: str, count: int, width: int = 1) -> list[Any]:
-    if block is None:
-        return [None] * count
-    if type(block) is not bytes or not block or len(block) % (count * width):
-        raise _invalid(f"{name}: should be a bin with as many counts for each of {count} cells")
-    return row_bytes(np.frombuffer(block, np.uint8).reshape(count, -1))
+def _column(sent: Any, name: str, binned: list[bool], errors: dict[int, ApiError]) -> list[bytes]:
+    """One series of each update, which is empty where it was not sent or is refused."""
+    column = [b""] * len(binned)
+    if type(sent) is list:
+        for row, values in enumerate(sent):
+            try:
+                column[row] = _series(values, name, binned[row])
+            except ApiError as error:
+                errors.setdefault(row, error.with_traceback(None))
+    elif sent is not None:
+        if type(sent) is not bytes or len(sent) % len(column):
+            raise _invalid(f"{name}: should be a bin with as many counts for each cell")
+        block = np.frombuffer(_series(sent, name, binned[0]), np.uint8)
+        return row_bytes(block.reshape(len(column), -1))
+    return column
 
 
 @once_if_alike
-def sizes(
-    table: NDArray[np.float64],
-) -> tuple[NDArray[np.int64], NDArray[np.int64], dict[int, int]]:
-    """`Updates.slots` and `work`, and the most slots for each row that is too long.
-
-    From each update's options, followed by the length in bytes of its packed series.
-    """
-    bin_slots, slot_ms = table[:, BIN_SLOTS], table[:, SLOT_MS]
-    values = table[:, -1] / np.where(bin_slots > 1, _BIN_BYTES, 1)
+def _sizes(
+    shapes: NDArray[np.float64],
+) -> tuple[NDArray[np.int64], NDArray[np.int64], dict[int, tuple[str, str]]]:
+    """`Updates.slots` and `work`, and a code and a message for each row that is wrong."""
+    succeeded, collided, occupied, bin_slots, slot_ms = shapes.T
+    values = (succeeded + occupied) / np.where(bin_slots > 1, _BIN_BYTES, 1)
     slots, most = values * bin_slots, layout.most_update_slots(slot_ms)
     over = ((slots > most) | (values > MAX_UPDATE_SLOTS)).nonzero()[0].tolist()
+    problems = {row: _too_long(most[row]) for row in over}
+    for wrong, message in (
+        (succeeded != collided, "succeeded and collided must have the same length"),
+        (values * (collided + occupied) == 0, "send both succeeded and collided, or else occupied"),
+        (occupied * (succeeded + collided), "occupied replaces succeeded and collided; send one"),
+    ):
+        problems |= dict.fromkeys(wrong.nonzero()[0].tolist(), ("invalid_value", message))
     slots[over] = 0
     steps = np.minimum(slots * slot_ms / layout.STEP_MS, slots)
-    work = np.maximum(steps, 1 + values / _VALUES_PER_STEP).astype(np.int64)
-    return slots.astype(np.int64), work, {row: int(most[row]) for row in over}
+    work = np.maximum(steps, 1 + values / _VALUES_PER_STEP)
+    return slots.astype(np.int64), work.astype(np.int64), problems
 
 
-def too_long(most_slots: int = MAX_UPDATE_SLOTS) -> ApiError:
-    return ApiError(
-        "too_large",
-        f"an update holds at most {MAX_UPDATE_SLOTS:,} values, and at this slot_ms at most "
-        f"{most_slots:,} slots, bins expanded; send several",
-    )
-
-
-def _pack(succeeded: Any, collided: Any, occupied: Any, binned: bool) -> tuple[bytes, bytes]:
-    """Succeeded and collided, or occupied and zeros. Raises ApiError."""
-    if occupied is not None:
-        if succeeded is not None or collided is not None:
-            raise _invalid("occupied replaces succeeded and collided; send one or the other")
-        first = _series(occupied, "occupied", binned)
-        second = bytes(len(first))
-    elif succeeded is None or collided is None:
-        raise _invalid("send both succeeded and collided, or else occupied")
-    else:
-        first = _series(succeeded, "succeeded", binned)
-        second = _series(collided, "collided", binned)
-        if len(first) != len(second):
-            raise _invalid(
-                f"succeeded has {len(succeeded)} values and collided {len(collided)}; "
-                "they must have the same length"
-            )
-    if not first:
-        raise _invalid("succeeded and collided, or occupied, must hold at least one value")
-    return first, second
+def _too_long(most_slots: int = MAX_UPDATE_SLOTS) -> tuple[str, str]:
+    most = f"{MAX_UPDATE_SLOTS:,} values, and at this slot_ms at most {most_slots:,} slots"
+    return "too_large", f"an update holds at most {most}, bins expanded; send several"
 
 
 def unpack(
@@ -132,21 +119,22 @@ def unpack(
 
 
 def _series(values: Any, name: str, binned: bool) -> bytes:
-    if type(values) is bytes:
-        return np.frombuffer(values, np.uint8).astype(float).tobytes() if binned else values
-    if type(values) is list:
-        if len(values) > MAX_UPDATE_SLOTS:
-            raise too_long()
+    if type(values) is list and values and not binned:
         # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a
         # higher byte. So this checks and converts at once; `bytes` would take `true` for 1.
         try:
-            if (
-                not binned
-                and (packed := _to_msgpack(values)[1 + 2 * (len(values) > 15) :]).isascii()
-            ):
+            if (packed := _to_msgpack(values)[3 if len(values) > 15 else 1 :]).isascii():
                 return packed
         except (OverflowError, RecursionError, TypeError):
             pass
+    if values is None:
+        return b""
+    if values in ([], b""):
+        raise _invalid(f"{name}: should hold at least one value")
+    if type(values) is bytes:
+        return np.frombuffer(values, np.uint8).astype(float).tobytes() if binned else values
+    if type(values) is list and len(values) > MAX_UPDATE_SLOTS:
+        raise ApiError(*_too_long())
     try:
         numbers = _NUMBERS(values)
     except ValidationError as error:

@@ -14,7 +14,7 @@ from models.rach.alike import all_alike, once_if_alike
 from models.rach.barring import BARRING_TIME_S
 from models.rach.forecast import FLAG_PROBABILITY, SERIES, Forecast
 from models.rach.layout import MAX_PREAMBLES, SPLIT_KNOWN
-from service.rach.columns import COVERAGE, HORIZON_SLOTS, RESOLUTION_SLOTS, Answers, Reply
+from service.rach.columns import COVERAGE, HORIZON_SLOTS, RESOLUTION_SLOTS, Answers, Received, Reply
 from service.rach.events import as_object
 from service.state.rows import row_bytes
 
@@ -45,49 +45,49 @@ def _values(options: NDArray[np.float64]) -> int:
     return int(values @ ((3 - options[:, SPLIT_KNOWN]) * (1 + 2 * (options[:, COVERAGE] > 0))))
 
 
-def as_columns(reply: Reply, options: NDArray[np.float64], model: str) -> Columns:
-    """For msgspec's MessagePack encoder. `options` are the request's, which agree on the shape."""
-    columns = _columns(reply.answers, reply.durable, model, None)
+def as_columns(received: Received, reply: Reply) -> Columns:
+    """For msgspec's MessagePack encoder. The request's rows agree on the forecast's shape."""
+    options, failed = received.updates.options, failures(received)
     shape = options[options[:, SPLIT_KNOWN].argmin()].take(_SHAPE)
     names, counts = _thousandths(reply.answers.forecast, shape)
     counts /= 1000
-    if failed := sorted(reply.errors):
-        columns = _with_holes(columns, failed)
-        counts = np.insert(counts, np.subtract(failed, range(len(failed))), np.nan, axis=1)
+    columns = _columns(reply, None)
+    if failed:
+        columns = filled(columns, dict.fromkeys(failed))
+        columns["cell_id"] = filled(reply.cell_ids, {at: failed[at]["cell_id"] for at in failed})
+        counts = np.insert(counts, np.subtract([*failed], range(len(failed))), np.nan, axis=1)
     columns["forecast"] |= {name: each.data for name, each in zip(names, counts, strict=True)}
-    errors = [{"index": row, **failure(reply, row)} for row in failed]
-    return {"cell_id": reply.cell_ids, **columns, "errors": errors}
+    return columns | {"errors": [{"index": row, **failed[row]} for row in failed]}
 
 
-def failure(reply: Reply, row: int) -> dict[str, Any]:
-    return {"cell_id": reply.cell_ids[row], "error": reply.errors[row].body}
+def failures(received: Received) -> dict[int, Columns]:
+    """What stands for each row that failed, in order. An id that is not text is not sent back."""
+    ids, errors = received.cell_ids, received.errors
+    return {
+        row: {"cell_id": ids[row] if type(ids[row]) is str else None, "error": errors[row].body}
+        for row in sorted(errors)
+    }
 
 
-def _with_holes(column: Any, holes: list[int]) -> Any:
+def filled(column: Any, failed: dict[int, Any]) -> Any:
+    """A column of the answered rows, or nested ones, with the failed rows put in their places."""
     if type(column) is dict:
-        return {name: _with_holes(inner, holes) for name, inner in column.items()}
+        return {name: filled(inner, failed) for name, inner in column.items()}
     column = column.copy()
-    for hole in holes:
-        column.insert(hole, None)
+    for row in sorted(failed):
+        column.insert(row, failed[row])
     return column
 
 
-def as_rows(
-    cell_ids: Sequence[str],
-    answers: Answers,
-    durable: Sequence[bool],
-    model: str,
-    forms: Sequence[Form] | None,
-    **more: Sequence[Any],
-) -> list[Any]:
+def as_rows(reply: Reply, forms: Sequence[Form] | None, **more: Sequence[Any]) -> list[Any]:
     """An object for each answer, for msgspec's encoders. With no `forms`, it has no forecast."""
-    columns = {"cell_id": cell_ids, **_columns(answers, durable, model, UNSET), **more}
+    columns: Columns = {**_columns(reply, UNSET), **more}
     if forms is None:
         del columns["forecast"]
     else:
-        columns["forecast"] |= _series_by_row(answers, forms)
+        columns["forecast"] |= _series_by_row(reply.answers, forms)
     if advice := columns.get("advice"):
-        asked = ~np.isnan(np.fmax(answers.pass_probability, answers.backoff_ms))
+        asked = np.fmax(reply.answers.pass_probability, reply.answers.backoff_ms) >= 0
         rows = zip(_transposed(advice), asked.tolist(), strict=True)
         columns["advice"] = [each if wanted else UNSET for each, wanted in rows]
     return _transposed(columns)
@@ -104,31 +104,28 @@ def _object_with(fields: tuple[str, ...]) -> type:
     return msgspec.defstruct("Object", fields, gc=False)
 
 
-def _columns(answers: Answers, durable: Sequence[bool], model: str, absent: Any) -> Columns:
-    """Every field but the id and the series. `absent` is for advice that was not asked for."""
-    count, next_slot = len(durable), answers.next_slot.tolist()
+def _columns(reply: Reply, absent: Any) -> Columns:
+    """Every field but the series. `absent` is for advice that was not asked for."""
+    answers, next_slot = reply.answers, reply.answers.next_slot.tolist()
     flag = answers.probability >= FLAG_PROBABILITY
-    starts_in_slots: list[int | None] = [None] * count
-    if flagged := flag.nonzero()[0].tolist():
-        for row, slots in zip(flagged, answers.forecast.starts_in_slots(flagged), strict=True):
-            starts_in_slots[row] = slots
-    recurring: list[Any] = [None] * count
+    recurring: list[Any] = [None] * len(flag)
     for row in answers.recurring["seen"].nonzero()[0].tolist():
         recurring[row] = as_object(answers.recurring[row])
     columns = {
+        "cell_id": reply.cell_ids,
         "next_slot": next_slot,
         "status": answers.status,
         "replayed": answers.replayed,
         "gap_slots": answers.gap_slots.tolist(),
         "overlap_slots": answers.overlap_slots.tolist(),
-        "durable": durable,
-        "model": [model] * count,
+        "durable": reply.durable,
+        "model": reply.model,
         "forecast": {"start_slot": next_slot},
         "congestion": {
             "flag": flag.tolist(),
             "probability": answers.probability.tolist(),
             "horizon_slots": answers.warned_slots.tolist(),
-            "starts_in_slots": starts_in_slots,
+            "starts_in_slots": answers.forecast.starts_in_slots(flag),
         },
         "recurring": recurring,
     }
@@ -162,7 +159,7 @@ def _series_by_row(answers: Answers, forms: Sequence[Form]) -> Columns:
         # A shorter horizon only cuts values off the end, unless its last value covers fewer slots.
         groups[forms[row], horizon % resolution and horizon, resolution, *rest].append(row)
     for rows in groups.values():
-        names, values = _thousandths(answers.forecast.of(rows), shapes[rows].max(axis=0))
+        names, values = _thousandths(answers.forecast.take(rows), shapes[rows].max(axis=0))
         lengths = np.tile(np.ceil(np.divide(*shapes[rows, :2].T)).astype(np.intp), len(names))
         for name, column in _encoded(names, values, forms[rows[0]], lengths).items():
             for row, encoded in zip(rows, column, strict=True):

@@ -80,9 +80,7 @@ class CellKind(Kind[bytes, Updates, Answers]):
         status = _STATUSES.take(kept.tracking["seen_slots"] >= scale.warm_slots).tolist()
         answers = _answers(outlook, options, scale, probability, cells, status, scores, misses)
         due_at, marks = (now + scale.silent_after_s).tolist(), _MARKS.take(flagged).tolist()
-        return Applied(
-            self._format.pack(cells, kept.timetables), answers, {}, raised, due_at, marks
-        )
+        return Applied(record.pack(cells, kept.timetables), answers, {}, raised, due_at, marks)
 
     def _apply_some(
         self, states: list[bytes | None], updates: Updates, now: float, plan: ordering.Plan

@@ -35,9 +35,9 @@ class CellMetrics:
         riskiest = live[np.argsort(-here.risk[live])[:RISKIEST_CELLS]].tolist()
         self._riskiest = [(here.cell_ids[row], round(float(here.risk[row]), 6)) for row in riskiest]
 
-    def count(self, reply: Reply) -> None:
+    def count(self, reply: Reply, refused: int) -> None:
         answers, replayed = reply.answers, reply.answers.replayed.count(True)
-        self._refused += len(reply.errors)
+        self._refused += refused
         self._not_durable += reply.durable.count(False)
         self._replayed += replayed
         if replayed:

@@ -5,7 +5,6 @@ FORMAT_VERSION and add to `migrations`.
 """
 
 import operator
-import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,9 +51,9 @@ def model_hash(fingerprint: str) -> int:
     return xxh3_64_intdigest(fingerprint.encode()) % 2**32
 
 
-def heads(records: Sequence[bytes]) -> Cells:
-    size = HEAD.itemsize
-    return np.frombuffer(bytearray().join([record[:size] for record in records]), HEAD)
+def heads(records: Sequence[bytes], row: np.dtype[np.void] = HEAD) -> Cells:
+    """The start of each record, as a table. numpy cuts and pads strings to one length."""
+    return np.array(records, f"S{row.itemsize}").view(row)
 
 
 def options(cells: Cells) -> NDArray[np.float64]:
@@ -68,28 +67,19 @@ class RecordFormat:
     def __init__(self, fingerprint: str, memory_floats: int) -> None:
         self.model = model_hash(fingerprint)
         self._row = np.dtype([*HEAD.descr, ("memory", "<f4", memory_floats)])
-        self._start = struct.pack("<IH", self.model, memory_floats)
-        self._blank = self._start.ljust(self._row.itemsize, b"\0")
 
     def unpack(self, records: Sequence[bytes | None]) -> tuple[Cells, list[bytes]]:
         """A table of the cells, which has their `memory` too, and their timetables."""
-        start, size = self._start, self._row.itemsize
-        rows = [it if it and it.startswith(start) else self._adopt(it) for it in records]
-        timetables = [b""] * len(rows)
-        for at, row in enumerate(rows):
-            if len(row) > size:
-                rows[at], timetables[at] = row[:size], row[size:]
-        return np.frombuffer(bytearray().join(rows), self._row), timetables
+        stored, size = [record or b"" for record in records], self._row.itemsize
+        cells, timetables = heads(stored, self._row), [record[size:] for record in stored]
+        # A new cell is all zeros, and the memory of other weights is no use here.
+        if other := (cells["model"] != self.model).nonzero()[0].tolist():
+            for row, floats in zip(other, cells["memory_floats"][other].tolist(), strict=True):
+                timetables[row] = stored[row][HEAD.itemsize + 4 * floats :]
+            cells["memory"][other] = cells["tracking"]["seen_slots"][other] = 0
+            cells["model"], cells["memory_floats"] = self.model, cells["memory"].shape[1]
+        return cells, timetables
 
-    def pack(self, cells: Cells, timetables: Sequence[bytes]) -> list[bytes]:
-        rows = row_bytes(cells)
-        return list(map(operator.add, rows, timetables)) if any(timetables) else rows
 
-    def _adopt(self, record: bytes | None) -> bytes:
-        """A new cell, or one of other weights, whose memory is no use here."""
-        if record is None:
-            return self._blank
-        head = heads([record])
-        head["tracking"]["seen_slots"] = 0
-        row = (self._start + head.tobytes()[6:]).ljust(self._row.itemsize, b"\0")
-        return row + record[HEAD.itemsize + 4 * int(head["memory_floats"][0]) :]
+def pack(cells: Cells, timetables: Sequence[bytes]) -> list[bytes]:
+    return list(map(operator.add, row_bytes(cells), timetables))

@@ -1,24 +1,22 @@
 """POST slots, one update or many, and read, list or delete cells."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import SkipValidation
 
-from service.errors import ApiError
 from service.http.admission import admit
 from service.http.bodies import JSON, MSGPACK
 from service.http.direct import Media, direct
 from service.http.fields import Cursor, PageLimit, StreamId
 from service.rach import encoding, intake, schemas
-from service.rach.columns import Reply
+from service.rach.columns import Received
 from service.rach.encoding import Form
-from service.rach.intake import Received
 from service.rach.service import CellService
 from service.runtime import Runtime
-from service.state.batches import take
 from service.state.rounds import Batcher
 
 CellId = Annotated[StreamId, Path(examples=["a"])]
@@ -26,6 +24,7 @@ CellId = Annotated[StreamId, Path(examples=["a"])]
 _STEP_S = 5e-6  # about the work in half a second of one cell
 _ENCODED_AT_ONCE = 256
 _SHARED_SLOTS = 1000  # a longer update would keep the others in its batch waiting
+_BACKFILL_COST = 16  # so such updates wait only for each other, and sixteen share a batch
 _ENCODE = {JSON: msgspec.json.Encoder().encode, MSGPACK: msgspec.msgpack.Encoder().encode}
 
 
@@ -38,58 +37,47 @@ def _is_long(update: Any) -> bool:
         return False
 
 
-def _form(update: dict[str, Any]) -> Form:
+def _form(update: Any) -> Form:
     """In MessagePack, packed counts get a packed forecast."""
-    return "packed" if type(update.get("succeeded") or update["occupied"]) is bytes else "numbers"
+    counts = type(update) is dict and (update.get("succeeded") or update.get("occupied"))
+    return "packed" if type(counts) is bytes else "numbers"
 
 
-async def _update(cells: CellService, received: Received, form: Form) -> Reply:
+def _admit(received: Received, form: Form) -> Awaitable[None]:
     """Refuses the whole request, before anything changes, if there is no room for it."""
     updates = received.updates
-    await admit(encoding.most_bytes(updates.options, form), int(updates.work.sum()) * _STEP_S)
-    return await cells.update(received)
-
-
-async def _results(reply: Reply, forms: list[Form], model: str) -> list[Any]:
-    """An object for each answered row, made in slices that let other requests in."""
-    cell_ids, results = take(reply.cell_ids, reply.answered), []
-    for start in range(0, len(forms), _ENCODED_AT_ONCE):
-        if start:
-            await asyncio.sleep(0)
-        rows = slice(start, start + _ENCODED_AT_ONCE)
-        answers = reply.answers.take(rows) if len(forms) > _ENCODED_AT_ONCE else reply.answers
-        results += encoding.as_rows(
-            cell_ids[rows], answers, reply.durable[rows], model, forms[rows]
-        )
-    return results
+    return admit(encoding.most_bytes(updates.options, form), int(updates.work.sum()) * _STEP_S)
 
 
 def router(runtime: Runtime) -> APIRouter:
     cells = runtime.service(CellService)
     routes = APIRouter(tags=["RACH forecast"])
 
-    async def answer_each(posted: list[tuple[str, Any]]) -> list[bytes | ApiError]:
-        """Single updates that wait together are worked out as a bulk request is."""
-        received = intake.from_rows([body for _, body in posted], [name for name, _ in posted])
-        reply = await cells.update(received)
-        answers = await _results(reply, ["json"] * len(reply.answered), cells.model)
-        results: list[bytes | ApiError] = [*map(_ENCODE[JSON], answers)]
-        for row in sorted(reply.errors):
-            results.insert(row, reply.errors[row])
+    async def answer_rows(received: Received, forms: list[Form]) -> list[Any]:
+        """An object for each row that does not fail, made in slices that let other requests in."""
+        reply, results = await cells.update(received), []
+        forms = [form for row, form in enumerate(forms) if row not in received.errors]
+        for start in range(0, len(forms), _ENCODED_AT_ONCE):
+            if start:
+                await asyncio.sleep(0)
+            rows = slice(start, start + _ENCODED_AT_ONCE)
+            results += encoding.as_rows(reply.take(rows), forms[rows])
         return results
 
-    singles = Batcher(answer_each)
+    async def answer_each(posted: list[tuple[str, Any]]) -> Any:
+        """Single updates that wait together are worked out as a bulk request is."""
+        received = intake.from_rows([body for _, body in posted], [name for name, _ in posted])
+        answers = await answer_rows(received, ["json"] * len(posted))
+        return encoding.filled([*map(_ENCODE[JSON], answers)], received.errors)
+
+    singles, backfills = Batcher[Any, bytes](answer_each), Batcher[Any, bytes](answer_each)
 
     @routes.post("/cells/{cell_id:path}/slots", response_model=schemas.Answer)
     @direct()
     async def update_cell(cell_id: CellId, body: SkipValidation[schemas.Update]) -> bytes:
         """Apply a cell's next slots, and forecast. The first update creates the cell."""
-        if not _is_long(body):
-            return await singles.join((cell_id, body), 1)
-        [result] = await answer_each([(cell_id, body)])
-        if isinstance(result, ApiError):
-            raise result
-        return result
+        batcher, cost = (backfills, _BACKFILL_COST) if _is_long(body) else (singles, 1)
+        return await batcher.join((cell_id, body), cost)
 
     @routes.post("/slots", response_model=schemas.BulkAnswer)
     @direct(media=(JSON, MSGPACK))
@@ -99,25 +87,19 @@ def router(runtime: Runtime) -> APIRouter:
         A MessagePack request gets a MessagePack answer. There, counts may be packed as a byte
         each, and that update's forecast then comes packed as little-endian float32.
         """
-        items: list[Any] = body.updates
-        reply = await _update(
-            cells, intake.from_rows(items), "json" if media == JSON else "numbers"
-        )
-        forms: list[Form] = ["json"] * len(reply.answered)
-        if media == MSGPACK:
-            forms = [_form(items[row]) for row in reply.answered]
-        results = await _results(reply, forms, cells.model)
-        for row in sorted(reply.errors):
-            results.insert(row, encoding.failure(reply, row))
-        return _ENCODE[media]({"results": results})
+        forms: list[Form] = ["json" if media == JSON else _form(it) for it in body.updates]
+        received = intake.from_rows(body.updates)
+        await _admit(received, "json" if media == JSON else "numbers")
+        results = await answer_rows(received, forms)
+        return _ENCODE[media]({"results": encoding.filled(results, encoding.failures(received))})
 
     @routes.post("/slots/columns", response_model=schemas.ColumnsAnswer)
     @direct(media=(MSGPACK,))
     async def update_columns(body: SkipValidation[schemas.Columns]) -> bytes:
         """One tick of many cells, as columns in MessagePack: the fastest way in."""
         received = intake.from_columns(body)
-        reply = await _update(cells, received, "packed")
-        return _ENCODE[MSGPACK](encoding.as_columns(reply, received.updates.options, cells.model))
+        await _admit(received, "packed")
+        return _ENCODE[MSGPACK](encoding.as_columns(received, await cells.update(received)))
 
     @routes.get("/cells", response_model=schemas.CellPage)
     async def list_cells(

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,9 +13,9 @@ from models.rach.layout import CONDITIONS
 from models.rach.predictor import Predictor
 from service.errors import ApiError
 from service.rach import encoding, record, view
-from service.rach.columns import Answers, Reply
+from service.rach.columns import Answers, Received, Reply
 from service.rach.encoding import Form
-from service.rach.intake import NOT_TOLD, Received
+from service.rach.intake import NOT_TOLD
 from service.rach.kind import CellKind
 from service.rach.metrics import CellMetrics
 from service.rach.survey import Summary, Survey
@@ -33,7 +33,7 @@ _REST_PER_SURVEY = 4  # so surveys take a fifth of the time at most, however man
 class CellService:
     def __init__(self, runtime: Runtime) -> None:
         self._predictor = Predictor(runtime.model_folder("rach", runtime.settings.rach_model))
-        self.model = self._predictor.fingerprint
+        self._model = self._predictor.fingerprint
         self._kind = CellKind(self._predictor, runtime.settings)
         self._engine = runtime.engine(self._kind)
         self._no_answers = self._kind.read([None], 0, NOT_TOLD).take([])
@@ -45,28 +45,26 @@ class CellService:
         self._surveying, self._fresh_until = asyncio.Lock(), 0.0
 
     async def update(self, received: Received) -> Reply:
-        """Apply the updates in order. A bad one fails alone."""
-        cell_ids, updates, errors = received
+        """Apply the updates in order. One that fails does so alone, and joins `received.errors`."""
+        keys, updates, errors = received
         unusable = self._predictor.unusable(updates.options[:, :CONDITIONS])
         for row, (field, reason) in unusable.items():
             errors.setdefault(row, ApiError("invalid_value", f"{field}: {reason}"))
-        rows, keys = list(range(len(cell_ids))), cell_ids
+        rows: Sequence[int] = range(len(keys))
         if errors:
-            cell_ids = [each if type(each) is str else None for each in cell_ids]
             rows = [row for row in rows if row not in errors]
             keys, updates = take(keys, rows), updates.take(rows)
-        reply = Reply(cell_ids, errors, rows, self._no_answers, [])
-        if rows:
+        reply = Reply(self._no_answers, [], [], [])
+        if keys:
             costs = None
             if max(work := updates.work.tolist()) > 1:
                 costs = [min(it, _DEAR_STEPS + it // _CHEAP_STEPS_PER_COST) for it in work]
             done = await self._engine.update_gathered(keys, updates, costs)
+            reply = Reply(done.answers, keys, done.durable, [self._model] * len(keys))
             if done.errors:
                 errors |= {rows[at]: error for at, error in done.errors.items()}
-                kept = [at for at in range(len(rows)) if at not in done.errors]
-                rows, done = take(rows, kept), done.take(kept)
-            reply = Reply(cell_ids, errors, rows, done.answers, done.durable)
-        self._metrics.count(reply)
+                reply = reply.take([at for at in range(len(keys)) if at not in done.errors])
+        self._metrics.count(reply, len(errors))
         return reply
 
     async def read(self, cell_id: str) -> Any:
@@ -138,8 +136,8 @@ class CellService:
             "updated_at": [each.isoformat() for each in times],
             "risk": cells["risk"].astype(float).round(6).tolist(),
         }
-        confirmed = [durable] * len(records)
-        return encoding.as_rows(cell_ids, answers, confirmed, self.model, forms, **more), answers
+        reply = Reply(answers, cell_ids, [durable] * len(records), [self._model] * len(records))
+        return encoding.as_rows(reply, forms, **more), answers
 
     async def _summary(self, pages: AsyncIterator[tuple[list[str], list[bytes]]]) -> Summary:
         parts = [Summary.of(self._kind, keys, records) async for keys, records in pages]

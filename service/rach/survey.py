@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from models.rach.forecast import FLAG_PROBABILITY
 from service.rach import record
-from service.rach.columns import Table
 from service.rach.kind import CellKind
 from service.state import clock
+from service.state.batches import Table
 
 
 class Summary(Table):

@@ -2,29 +2,29 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from service.errors import ApiError
 
 Answers = TypeVar("Answers")
 Rows = slice | list[int]
 
-
-class Columns(Protocol):
-    """A batch that is not a list."""
-
-    def take(self, rows: Rows) -> Self: ...
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self: ...
+_FEW_ROWS = 64
 
 
 def take(batch: Any, rows: Rows) -> Any:
-    """Some rows of a list or of `Columns`. None stands for a batch with nothing in its rows."""
+    """Some rows of a list, an array, or anything with a `Table`'s methods.
+
+    None stands for a batch with nothing in its rows.
+    """
     if isinstance(batch, list | tuple):
         return batch[rows] if isinstance(rows, slice) else [batch[row] for row in rows]
+    if isinstance(batch, np.ndarray):
+        return batch[rows]
     return None if batch is None else batch.take(rows)
 
 
@@ -32,7 +32,27 @@ def join(parts: Sequence[Any]) -> Any:
     first = parts[0]
     if len(parts) == 1 or first is None:
         return first
+    if isinstance(first, np.ndarray):
+        return np.concatenate(parts)
     return list(chain(*parts)) if isinstance(first, list | tuple) else first.join(parts)
+
+
+class Table(Struct):
+    """A batch whose fields are its columns. The last must be a list or an array."""
+
+    def take(self, rows: Rows) -> Self:
+        columns = astuple(self)
+        if isinstance(rows, slice):
+            taken = range(len(columns[-1]))[rows]
+            if len(taken) == len(columns[-1]):
+                return self
+            if len(taken) < _FEW_ROWS:  # are copied, or they would keep all the others in memory
+                rows = list(taken)
+        return type(self)(*[take(column, rows) for column in columns])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(join, zip(*map(astuple, parts), strict=True)))
 
 
 class Outcome(Struct, Generic[Answers]):

@@ -15,17 +15,17 @@ NO_TOKEN = bytes(TOKEN_BYTES)  # that of a key with no record
 _CHECKED_FROM = TOKEN_BYTES + 8
 _FIELDS = struct.Struct("<Hd")  # format version, expiry in Unix seconds
 HEADER_BYTES = _CHECKED_FROM + _FIELDS.size
-_encode = msgspec.msgpack.Encoder().encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
 
 
 def seal_all(
     token: bytes, format_version: int, expires_at: float, states: Iterable[object]
 ) -> list[bytes]:
-    fields = _FIELDS.pack(format_version, expires_at)
-    return [
-        token + xxh3_64_digest(checked := fields + payload) + checked
-        for payload in map(_encode, states)
-    ]
+    checked, records = bytearray(_FIELDS.pack(format_version, expires_at)), []
+    for state in states:
+        _encode_into(state, checked, _FIELDS.size)
+        records.append(token + xxh3_64_digest(checked) + checked)
+    return records
 
 
 def seal(token: bytes, format_version: int, expires_at: float, state: object) -> bytes:

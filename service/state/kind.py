@@ -34,7 +34,7 @@ class Applied(Struct, Generic[State, Answers]):
 
 
 class Kind(ABC, Generic[State, Requests, Answers]):
-    """A State is anything that msgspec encodes. Requests and Answers are lists, or `Columns`.
+    """A State is anything that msgspec encodes. Requests and Answers are lists, or `Table`s.
 
     No method may change anything, metrics included: each can run again on a newer state.
     """

@@ -44,7 +44,7 @@ def _intervals(predictor: Predictor, truth: Truth) -> list[dict[str, Any]]:
         [chosen] = truth.scored[rows].nonzero()
         if tick % every or not len(chosen):
             continue
-        rows, interval = rows[chosen], forecast.of(chosen).interval(COVERAGE, MAX_HORIZON_SLOTS)
+        rows, interval = rows[chosen], forecast.take(chosen).interval(COVERAGE, MAX_HORIZON_SLOTS)
         arrays = *interval, persistence.predict(rows, 1).counts
         sampled = [array[:, truth.series, _SAMPLED_SLOTS] for array in arrays]
         samples.append(np.array([*sampled, truth.counts(rows, _SAMPLED_SLOTS)], np.float32))

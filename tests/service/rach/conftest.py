@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 
 from models.folders.folder import ModelFolder
@@ -14,7 +16,7 @@ class OneCell:
         self.kind, self.record, self.events, self.now = kind, record, [], 1000.0
 
     def post(self, body):
-        _, updates, errors = intake.from_rows([body], ["a"])
+        _, updates, errors = intake.from_rows([deepcopy(body)], ["a"])
         assert not errors
         return self._keep(self.kind.apply([self.record], updates, self.now))
 

@@ -17,7 +17,7 @@ DAY_SLOTS = DAY_S * 200
 
 
 def updates_of(*bodies):
-    return intake.from_rows(list(bodies), ["a"] * len(bodies)).updates
+    return intake.from_rows([*map(dict, bodies)], ["a"] * len(bodies)).updates
 
 
 def plan_of(cells, *bodies):

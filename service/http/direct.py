@@ -36,6 +36,7 @@ def direct(
     The endpoint takes its body as `body`, path and query parameters by name, and `media: Media`
     to learn which of `media` was sent. It returns bytes in that format, plain data for JSON (numpy
     arrays included), or None for 204; its `response_model` only documents that.
+    An endpoint that is no coroutine returns a future of bytes, and may be served by a `Shortcut`.
     `lenient_query` ignores unknown query parameters, as a webhook must.
     """
 
@@ -51,6 +52,7 @@ class DirectCall:
         self._endpoint = endpoint
         hints = get_type_hints(endpoint, include_extras=True)
         names = inspect.signature(endpoint).parameters
+        self.gives_future = not inspect.iscoroutinefunction(endpoint)
         self._takes_media = "media" in names
         self._validators = {n: TypeAdapter(hints[n]).validator for n in names.keys() - {"media"}}
 

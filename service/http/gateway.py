@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Awaitable
 from typing import Any
 
 from fastapi import FastAPI, Response
@@ -12,16 +13,25 @@ from starlette.types import Message, Receive, Scope, Send
 from service.errors import ApiError, internal_error
 from service.http import bodies
 from service.http.access import READ_METHODS, Access
-from service.http.admission import SMALL_ANSWER_BYTES, Admission, Claim, check_size
+from service.http.admission import (
+    SMALL_ANSWER_BYTES,
+    SMALL_BODY_BYTES,
+    Admission,
+    Claim,
+    check_size,
+)
 from service.http.docs import docs_page
 from service.http.metrics import Durations
-from service.http.protocol import ANSWER_AT_ONCE
 from service.http.routing import Route, Routes
+from service.http.shortcut import Shortcut
 from service.page.routes import page
 from service.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
+Begun = Awaitable[Any] | None  # an endpoint that has been called
+
+ANSWER_AT_ONCE = "answer_at_once"  # the key of the protocol's method in the ASGI scope's state
 _CLIENT_LEFT = 499
 _UNMATCHED = "other", "other"  # never a user's text, which would be a series each
 _PIECE_BYTES = 256 * 1024
@@ -36,10 +46,28 @@ class Gateway:
         self._admission = Admission(runtime.settings.max_wait_s)
         self._durations = Durations(runtime.registry)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def shortcut(self, scope: Scope) -> Shortcut | None:
+        """If the request's head allows one."""
+        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        if not 0 < int(headers.get(b"content-length", 0)) <= SMALL_BODY_BYTES:
+            return None
+        route, values = self._routes.find(method, path)
+        if not (route and route.direct and route.direct.gives_future) or scope["query_string"]:
+            return None
+        try:
+            self._access.check(method, path, headers)
+            media = route.accepted(headers.get(b"content-type", b""))
+        except ApiError:
+            return None
+        return Shortcut(route, values, media, self._durations, time.perf_counter())
+
+    async def __call__(
+        self, scope: Scope, receive: Receive, send: Send, begun: Begun = None, started_s: float = 0
+    ) -> None:
+        """The last two are of a request that began on a shortcut."""
         if scope["type"] != "http":
             raise ValueError(f"slotcast serves only HTTP, not {scope['type']}")
-        started_s, answered_s = time.perf_counter(), 0.0
+        started_s, answered_s = started_s or time.perf_counter(), 0.0
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
         route, values = self._routes.find(method, path)
         claim = Claim(self._admission)
@@ -52,7 +80,7 @@ class Gateway:
                 media = route.accepted(headers.get(b"content-type", b""))
                 if route.direct:
                     status = await _serve_directly(
-                        route, values, media, claim, scope, receive, send
+                        route, values, media, claim, scope, receive, send, begun
                     )
                 else:
                     receive = _replaying(await claim.read(receive), receive)
@@ -110,11 +138,12 @@ async def _serve_directly(
     scope: Scope,
     receive: Receive,
     send: Send,
+    begun: Begun,
 ) -> int:
     assert route.direct
-    body = await claim.read(receive)
+    body = b"" if begun else await claim.read(receive)
     try:
-        answer = await route.direct(values, body, media)
+        answer = await (begun or route.direct(values, body, media))
         if type(answer) is not bytes:
             answer = b"" if answer is None else bodies.encode(answer)
     except ApiError:

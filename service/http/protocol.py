@@ -5,23 +5,30 @@ It relies on uvicorn's internals, which is why pyproject.toml holds uvicorn to o
 
 import time
 from asyncio import Transport
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import (
+    STATUS_LINE,
+    HttpToolsProtocol,
+    RequestResponseCycle,
+)
 
 from service.errors import ApiError, overloaded
 from service.http.bodies import error_response
+from service.http.gateway import ANSWER_AT_ONCE, Gateway
+from service.http.shortcut import Shortcut
 
 MAX_HEAD_BYTES = 32 * 1024
 MAX_HEADERS = 100
-ANSWER_AT_ONCE = "answer_at_once"  # its key in the ASGI scope's state
 _MAX_PIPELINED = 64
 _HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 
 
 class BoundedProtocol(HttpToolsProtocol):
     max_connections = 10_000
+    _shortcut: Shortcut | None = None  # for the request whose body is arriving
 
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -85,6 +92,21 @@ class BoundedProtocol(HttpToolsProtocol):
             raise overloaded()
         self._head_bytes = 0
         super().on_headers_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        if cycle.more_body and not cycle.waiting_for_100_continue:
+            self._shortcut = cast(Gateway, self.config.app).shortcut(cast(Any, cycle.scope))
+        if not self._shortcut:
+            super()._start_asgi_task(cycle, app)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if shortcut := self._shortcut:
+            self._shortcut, hand_over = None, partial(self._hand_over, self.cycle)
+            shortcut.serve(bytes(self.cycle.body), self._answer_at_once, hand_over)
+
+    def _hand_over(self, cycle: RequestResponseCycle, **begun: Any) -> None:
+        super()._start_asgi_task(cycle, partial(cast(Gateway, self.config.app), **begun))
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

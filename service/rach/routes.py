@@ -74,10 +74,10 @@ def router(runtime: Runtime) -> APIRouter:
 
     @routes.post("/cells/{cell_id:path}/slots", response_model=schemas.Answer)
     @direct()
-    async def update_cell(cell_id: CellId, body: SkipValidation[schemas.Update]) -> bytes:
+    def update_cell(cell_id: CellId, body: SkipValidation[schemas.Update]) -> asyncio.Future[bytes]:
         """Apply a cell's next slots, and forecast. The first update creates the cell."""
         batcher, cost = (backfills, _BACKFILL_COST) if _is_long(body) else (singles, 1)
-        return await batcher.join((cell_id, body), cost)
+        return batcher.join((cell_id, body), cost)
 
     @routes.post("/slots", response_model=schemas.BulkAnswer)
     @direct(media=(JSON, MSGPACK))

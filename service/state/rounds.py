@@ -214,7 +214,7 @@ class Batcher(Generic[Operation, Result]):
         self._waiting_cost = 0
         self._worker: asyncio.Task[None] | None = None
 
-    def join(self, operation: Operation, cost: int) -> Awaitable[Result]:
+    def join(self, operation: Operation, cost: int) -> asyncio.Future[Result]:
         """Its result; a refusal is raised."""
         if not _has_room(self._waiting_cost, cost):
             raise overloaded()

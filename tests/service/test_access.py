@@ -43,6 +43,18 @@ def test_every_route_but_health_needs_the_key(keyed):
     assert "s3cret" not in keyed.log
 
 
+def test_a_refused_update_is_not_applied_by_the_shortcut(service, keyed):
+    for replica, headers, status in (
+        (keyed, {"authorization": ""}, 401),
+        (keyed, {"authorization": "Bearer r3ader"}, 403),
+        (service, {"host": "other.example"}, 403),
+        (service, {"content-type": "text/plain"}, 415),
+    ):
+        response = replica.post("/cells/refused/slots", json=update(0, 10), headers=headers)
+        assert response.status_code == status
+        assert replica.get("/cells/refused").status_code == 404
+
+
 def test_no_key_opens_only_the_pages_files(keyed):
     assert status_of(keyed, "get", "/docs/start.js", authorization="") == 200
     for path in ("/docs/%2e%2e/metrics", "/docs/__init__.py", "/page/%2e%2e%2froutes.py"):

@@ -49,9 +49,10 @@ class Cells(Subject):
     service_class, model = CellService, "rach"
 
     async def feed(self, name, n):
-        reply = await self.service.update(from_rows([update(100 * n, 100 * n + 100)], [name]))
-        if reply.errors:
-            raise reply.errors[0]
+        received = from_rows([update(100 * n, 100 * n + 100)], [name])
+        reply = await self.service.update(received)
+        if received.errors:
+            raise received.errors[0]
         return reply.durable[0]
 
     async def _held(self, name):

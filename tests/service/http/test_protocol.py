@@ -1,6 +1,11 @@
+import json
 import socket
+import time
 
 import pytest
+
+from harness.cells import update
+from harness.processes import wait_until
 
 BODY = b'{"updates": []}'
 HEAD = b"POST /slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: %d\r\n" % len(
@@ -30,6 +35,54 @@ def test_pipelined_requests_are_each_answered(connection):
     connection.sendall(HEAD + b"\r\n" + BODY + b"DELETE /cells/none HTTP/1.1\r\n\r\n" + last)
     answers = until_closed(connection).split(b"HTTP/1.1 ")[1:]
     assert [answer[:3] for answer in answers] == [b"200", b"204", b"200"]
+
+
+def single(cell_id, start_slot, headers=b""):
+    """An update's head and body. Such a request takes the shortcut."""
+    body = json.dumps(update(start_slot, start_slot + 100)).encode()
+    head = b"POST /cells/%b/slots HTTP/1.1\r\ncontent-type: application/json\r\n" % cell_id.encode()
+    return head + b"content-length: %d\r\n%b\r\n" % (len(body), headers), body
+
+
+@pytest.mark.parametrize("piece_bytes", [90, 700, 10_000])
+def test_pipelined_updates_are_applied_once_and_answered_in_order(
+    service, connection, new_id, piece_bytes
+):
+    def timed(status):
+        labels = {"route": "/cells/{cell_id}/slots", "status": status}
+        return service.metric("slotcast_request_duration_seconds_count", **labels)
+
+    cell_id, before = new_id(), (timed("200"), timed("409"))
+    requests = [single(cell_id, slot) for slot in (0, 100, 0, 200)]
+    requests.append(single(cell_id, 300, b"connection: close\r\n"))
+    sent = b"".join(map(b"".join, requests))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for start in range(0, len(sent), piece_bytes):
+        connection.sendall(sent[start : start + piece_bytes])
+        time.sleep(0.001)
+    answers = until_closed(connection).split(b"HTTP/1.1 ")[1:]
+    assert [answer[:3] for answer in answers] == [b"200", b"200", b"409", b"200", b"200"]
+    bodies = [json.loads(answer.partition(b"\r\n\r\n")[2]) for answer in answers]
+    assert [body.get("next_slot") for body in bodies] == [100, 200, None, 300, 400]
+    assert not any(body.get("replayed") for body in bodies)
+    assert (timed("200") - before[0], timed("409") - before[1]) == (4, 1)
+
+
+def test_an_update_that_expects_100_continue_gets_it(connection, new_id):
+    head, body = single(new_id(), 0, b"expect: 100-continue\r\nconnection: close\r\n")
+    connection.sendall(head)
+    assert connection.recv(4096).startswith(b"HTTP/1.1 100 ")
+    connection.sendall(body)
+    assert until_closed(connection).startswith(b"HTTP/1.1 200 ")
+
+
+def test_a_client_that_leaves_has_only_its_whole_updates_applied(service, new_id):
+    whole, cut = new_id(), new_id()
+    for sent in (b"".join(single(cut, 0))[:-1], b"".join(single(whole, 0))):
+        with socket.create_connection(("127.0.0.1", service.http.base_url.port)) as leaving:
+            leaving.sendall(sent)
+    wait_until(lambda: service.get(f"/cells/{whole}").is_success)
+    assert service.get(f"/cells/{cut}").status_code == 404
 
 
 def test_what_is_not_http_gets_a_400(connection):

@@ -25,6 +25,8 @@ class LogFormat:
     mark: str  # in the first line of every entry; it is searched for first, which is fast
     entry: str
     preamble: str = r"preamble=(\d+)"
+    # From an entry's start to its end. A debug entry goes on in lines that begin with a dash.
+    lines: str = r".*(?:\n- .*)*"
     cell_label: str = "pci"
     detectable: float = math.nan
     jitter_ms: float = 0  # how late after its occasion an entry may be stamped
@@ -45,6 +47,8 @@ FORMATS = {
         "srsRAN 4G's PHY log",
         "PRACH: ",
         r"\[ *(?P<tti>\d+)\] PRACH: (?:cc=(?P<cell>\d+), )?\d+/\d+, ",
+        # An occasion's lines, "0/3" to "2/3", are one entry: a storm reads three times as fast.
+        lines=r".*?(\[ *\d+\] PRACH: (?:cc=\d+, )?)(?!0/1,)\d.*(?:\n.*?\1[1-9].*)*|.*",
         cell_label="cc",
         detectable=_SRSENB_DETECTABLE,
         jitter_ms=3,  # the bracket is the radio's TTI when the detector finishes
@@ -92,7 +96,6 @@ DETECTIONS = "detections"  # the format of a table with a row for each
 _OPENAIRINTERFACE_MARKS = ("[RAPROC]", "Initiating RA procedure with preamble", "[NR_MAC] ")
 # What a base station writes once, as it starts.
 _START_MARKS = ("] Built in ", "# Started", "==== eNodeB started")
-_ENTRY_END = re.compile(r"\n(?!- )")  # a debug entry goes on in lines that begin with a dash
 _STAMP = re.compile(r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d\d):(\d\d):(\d\d(?:\.\d+)?)")
 _SAMPLED_ENTRIES = 2000
 _STAMP_WITHIN = 80  # characters of a line's start, where a log collector may put its own prefix
@@ -110,8 +113,8 @@ class Entry(NamedTuple):
 
     @property
     def landmark(self) -> str:
-        """Tells the file that it begins from other files."""
-        return repr(self[:4])
+        """Tells the file that it begins from other files. A live log's count may yet grow."""
+        return repr(self[:3])
 
 
 class EntryFinder:
@@ -120,6 +123,7 @@ class EntryFinder:
     def __init__(self, log_format: LogFormat, preambles: int) -> None:
         self._format, self._preambles = log_format, preambles
         self._entry, self._preamble = re.compile(log_format.entry), re.compile(log_format.preamble)
+        self._lines = re.compile(log_format.lines)
         self._slots_a_frame = 10  # no log states the numerology, so it is the least that fits
         self._restarted = False
         self.dedicated = 0  # detections left out: preambles past the contention ones are assigned
@@ -128,13 +132,13 @@ class EntryFinder:
         starts = sorted((at for mark in _START_MARKS for at in _places(text, mark)), reverse=True)
         end = 0
         while (at := text.find(self._format.mark, end)) >= 0:
-            ending = _ENTRY_END.search(text, at)
-            assert ending
-            end = ending.start()
+            lines = self._lines.match(text, text.rfind("\n", 0, at) + 1)
+            assert lines
+            end = lines.end()
             while starts and starts[-1] < at:
                 starts.pop()
                 self._restarted = True
-            if entry := self._read(text[text.rfind("\n", 0, at) + 1 : end]):
+            if entry := self._read(lines[0]):
                 self._restarted = False
                 yield entry
         self._restarted |= bool(starts)
@@ -148,7 +152,7 @@ class EntryFinder:
             count = int(fields["total"])
         else:
             indices = self._preamble.findall(text, match.end())
-            count = sum(int(index) < self._preambles for index in indices)
+            count = sum(map(self._preambles.__gt__, map(int, indices)))
             self.dedicated += len(indices) - count
             air_ms = int(fields["tti"]) if "tti" in fields else self._air_ms(fields)
         cell = self._format.cell_label + number if (number := fields.get("cell")) else ""

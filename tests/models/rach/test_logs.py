@@ -72,6 +72,14 @@ def test_the_format_that_names_cells_wins(read):
     ]
 
 
+def test_only_one_occasions_lines_of_one_cell_are_read_together(read):
+    one, other = (log_text([3], cells=[cell]).splitlines(keepends=True)[:3] for cell in (1, 12))
+    a_wrap_later = log_text([2, *[0] * 24, 1], first=1024, cells=[1])  # to an update's end
+    first, second = read("".join([one[0], *other[:2], one[1], other[2], one[2], a_wrap_later]))
+    assert first.occupied[[0, 1024]].tolist() == [3, 2]
+    assert (first.occupied.sum(), second.occupied[0], second.occupied.sum()) == (6, 3, 3)
+
+
 def test_dedicated_preambles_do_not_count(read, caplog):
     text = log_text([1] * 100, ["srsran-4g-console"])
     ordered = text.replace("RACH:  tti=101,", "PDCCH order RACH:  tti=101,")

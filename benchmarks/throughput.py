@@ -2,16 +2,18 @@
 
     make bench
 
-Servers run on core 0; wrk and Redis on core 1. The cases alternate, and medians are reported.
+Servers run on core 0; wrk and Redis on core 1. The cases take turns, and medians are reported.
+A machine's speed drifts, so a ratio is worked out in each round, from two runs close in time.
 """
 
 import argparse
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
+from itertools import count
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 import httpx
@@ -124,67 +126,61 @@ def model_alone(release, rounds):
 
 
 def servers(stack, redis, release, python):
-    """Starts each server when it is first asked for by name."""
-    ours = {
-        "few": {"redis_url": f"{redis.url}/0"},
-        "many": {"redis_url": f"{redis.url}/1"},
-        "lone": {},
-        # The peers' environment has the one library that 0.2.0 needs and today's code does not.
-        "release": {"prefix": release, "python": python, "redis_url": f"{redis.url}/2"},
-        "lone release": {"prefix": release, "python": python},
-    }
+    """Starts the server of a case. mosec has a worker for each route, and so each of slotcast's
+    cases has a replica, which holds only that case's cells."""
+    databases = count()
+    # The peers' environment has the one library that 0.2.0 needs and today's code does not.
+    released = {"prefix": release, "python": python}
 
     @cache
-    def server(name):
-        started = Service(**_SERVICE | ours[name]) if name in ours else Peer(python, name)
-        return stack.enter_context(started)
+    def peer(name):
+        return stack.enter_context(Peer(python, name))
+
+    def server(kind):
+        if kind in ("mosec", "fastapi", "litserve"):
+            return peer(kind)
+        store = {} if "lone" in kind else {"redis_url": f"{redis.url}/{next(databases)}"}
+        code = released if "release" in kind else {}
+        return stack.enter_context(Service(**_SERVICE | store | code))
 
     return server
 
 
 def cases():
-    """Each one's server, and its traffic."""
+    """Each one's kind of server, and its traffic. Those that are compared stand together."""
 
-    def bulk(path, form, prefix="cell", **changes):
-        return Traffic(path, **BULK | changes, form=form, prefix=prefix)
+    def bulk(path, form, **changes):
+        return Traffic(path, **BULK | changes, form=form)
 
+    columns, json = partial(bulk, COLUMNS, "columns"), partial(bulk, "/slots", "json")
     return {
-        "slotcast, columns": ("few", bulk(COLUMNS, "columns")),
-        "mosec, columns": ("mosec", bulk("/columns", "columns")),
-        "slotcast, columns of 1,000": ("few", bulk(COLUMNS, "columns", "wide", **WIDE)),
-        "mosec, columns of 1,000": ("mosec", bulk("/columns", "columns", **WIDE)),
-        "slotcast, bulk MessagePack": ("few", bulk("/slots", "packed", "packed")),
-        "mosec, bulk MessagePack": ("mosec", bulk("/packed", "packed")),
+        "slotcast, columns, 100,000 cells": ("ours", columns(cells=MANY_CELLS)),
+        "slotcast, columns, mixed cells": ("ours", columns(mixed=True)),
+        "slotcast, columns, intervals and advice": ("ours", columns(options=IN_FULL)),
         "0.2.0, bulk MessagePack": ("release", bulk("/slots", "packed")),
-        "slotcast, bulk JSON": ("few", bulk("/slots", "json", "json")),
+        "slotcast, columns": ("ours", columns()),
+        "mosec, bulk MessagePack": ("mosec", bulk("/packed", "packed")),
+        "slotcast, bulk MessagePack": ("ours", bulk("/slots", "packed")),
+        "mosec, columns": ("mosec", bulk("/columns", "columns")),
+        "slotcast, columns of 1,000": ("ours", columns(**WIDE)),
+        "mosec, columns of 1,000": ("mosec", bulk("/columns", "columns", **WIDE)),
+        "slotcast, bulk JSON, intervals and advice": ("ours", json(options=IN_FULL)),
+        "slotcast, bulk JSON": ("ours", json()),
         "mosec, bulk JSON": ("mosec", bulk("/bulk", "json")),
-        "slotcast, single": ("few", Traffic(SINGLE, connections=128, prefix="single")),
         "mosec, single": ("mosec", Traffic("/predict", connections=128)),
+        "slotcast, single": ("ours", Traffic(SINGLE, connections=128)),
         "plain FastAPI": ("fastapi", Traffic("/predict")),
         "LitServe": ("litserve", Traffic("/predict", connections=128)),
-        "slotcast, bulk JSON, intervals and advice": (
-            "few",
-            bulk("/slots", "json", "full-json", options=IN_FULL),
-        ),
-        "slotcast, columns, intervals and advice": (
-            "few",
-            bulk(COLUMNS, "columns", "full", options=IN_FULL),
-        ),
-        "slotcast, columns, mixed cells": ("few", bulk(COLUMNS, "columns", "mixed", mixed=True)),
-        "slotcast, columns, 100,000 cells": ("many", bulk(COLUMNS, "columns", cells=MANY_CELLS)),
-        "empty route, idle": ("fastapi", Traffic("/empty", connections=1)),
         "slotcast on SQLite, idle": ("lone", Traffic(SINGLE, connections=1)),
+        "empty route, idle": ("fastapi", Traffic("/empty", connections=1)),
         "0.2.0 on SQLite, idle": ("lone release", Traffic(SINGLE, connections=1)),
     }
 
 
 def sizes_of_a_cell(every, redis):
     """Fills the service that has many cells."""
-    (few, _), (many, traffic) = (
-        every["slotcast, columns"],
-        every["slotcast, columns, 100,000 cells"],
-    )
-    few.post("/cells/calm/slots", json=update(0, 6000, **IN_FULL)).raise_for_status()
+    many, traffic = every["slotcast, columns, 100,000 cells"]  # the first, on Redis's database 0
+    many.post("/cells/calm/slots", json=update(0, 6000, **IN_FULL)).raise_for_status()
     empty_bytes = resident_bytes(many)
     fill(many, MANY_CELLS)
     traffic.next_slot = 100
@@ -199,6 +195,12 @@ def summary(name, runs):
     spread = {"updates_per_s": median(rates), "lowest": min(rates), "highest": max(rates)}
     keys = "cpu_us", "redis_us", "p50_ms", "p99_ms"
     return {"case": name, **spread, **{key: median(run[key] for run in runs) for key in keys}}
+
+
+def ratio(results, key, of, to):
+    each = [a[key] / b[key] for a, b in zip(results[of][1:], results[to][1:], strict=True)]
+    low, _, high = quantiles(each, method="inclusive")
+    return {"measure": key, "of": of, "to": to, "ratio": median(each), "q1": low, "q3": high}
 
 
 def main(peers_python, rounds, seconds, only):
@@ -225,15 +227,11 @@ def main(peers_python, rounds, seconds, only):
             model = [] if only else [model_alone(release, rounds)]
 
     rows = {name: summary(name, runs[1:]) for name, runs in results.items()}
-    ratios = [
-        {"measure": key, "of": a, "to": b, "ratio": rows[a][key] / rows[b][key]}
-        for key, a, b in RATIOS
-        if a in rows and b in rows
-    ]
+    ratios = [ratio(results, key, a, b) for key, a, b in RATIOS if a in rows and b in rows]
     show(
         [
             ResultTable("cases", f"Medians of {rounds} runs of {seconds} s", list(rows.values())),
-            ResultTable("ratios", "Ratios", ratios),
+            ResultTable("ratios", "Ratios: the median of the rounds, and its quartiles", ratios),
             ResultTable("model", "The predictor alone, an update", model),
             ResultTable("sizes", "A cell with no bursts", sizes),
         ]
@@ -243,7 +241,7 @@ def main(peers_python, rounds, seconds, only):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--peers-python", type=Path, default=ROOT / ".venv-peers/bin/python")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=int, default=2)
     parser.add_argument("--only", nargs="+", help="run the cases whose names hold these")
     main(**vars(parser.parse_args()))

@@ -28,18 +28,16 @@ class Spans(NamedTuple):
     finished: NDArray[np.int64]  # [cells or 1]: steps
 
 
-def running_sums(values: NDArray[Any]) -> NDArray[np.float64]:
-    """Sums of the first 0, 1, 2 ... of `values` [series, n]: [series, n + 1]."""
-    sums = np.zeros((len(values), values.shape[1] + 1))
-    np.cumsum(values, axis=1, dtype=float, out=sums[:, 1:])
-    return sums
-
-
-def running_sums_at(sums: NDArray[np.float64], positions: NDArray[Any]) -> NDArray[np.float64]:
-    """[series, *positions.shape], linear between whole positions."""
-    index = positions.astype(np.intp)
-    below, above = sums.take(index, axis=1, mode="clip"), sums.take(index + 1, axis=1, mode="clip")
-    return np.asarray(below + (above - below) * (positions - index))
+def _between(counts: NDArray[Any], edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Sums of `counts` [series, values] between each cell's edges, which may fall within a value:
+    [series, cells, edges - 1]. This is much faster than running sums."""
+    counts = counts.astype(np.result_type(counts, np.float32), copy=False)
+    if not counts.size:
+        counts = np.zeros((len(counts), 1))
+    index = np.minimum(edges.astype(np.intp), counts.shape[1] - 1)
+    whole = np.add.reduceat(counts, index.ravel(), axis=1).reshape(-1, *index.shape)[..., :-1]
+    whole *= index[:, 1:] > index[:, :-1]  # for an empty span, reduceat gives a value and not 0
+    return np.asarray(whole + np.diff(counts.take(index, axis=1) * (edges - index)))
 
 
 def _spans(counts: NDArray[Any], ends: NDArray[np.int64], timing: Timing, parts: int) -> Spans:
@@ -47,8 +45,8 @@ def _spans(counts: NDArray[Any], ends: NDArray[np.int64], timing: Timing, parts:
     # Each part's edges, in slots before the end of the fresh ones: [edges, cells].
     edges = np.arange((finished.max() + 1) * parts + 1)[:, None] * (timing.step / parts)
     back = timing.fresh - np.minimum(np.maximum(edges - timing.held, 0), timing.fresh)
-    running = running_sums_at(running_sums(counts), (ends - back / timing.bin).T)
-    return Spans(np.diff(running), back[:-1:parts] - back[parts::parts], finished)
+    sums = _between(counts, (ends - back / timing.bin).T)
+    return Spans(sums, back[:-1:parts] - back[parts::parts], finished)
 
 
 @lru_cache(maxsize=128)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from models.rach import layout
 from models.rach.inputs import LONGEST_TRAINED_BIN_STEPS, Floats, Steps
-from models.rach.spans import running_sums, running_sums_at
 from models.rach.training import corpus
 from models.rach.training.corpus import Stream
 
@@ -72,12 +71,15 @@ class _Sums:
         self._value_slots = np.reshape(value_slots, (-1, 1, 1))
         self._first = lengths.cumsum(axis=0) - lengths + origin / self._value_slots
         self._last = lengths.cumsum(axis=0)
-        self._sums = running_sums(np.concatenate(series, axis=1))
+        self._sums = np.zeros((len(series[0]), lengths.sum() + 1))
+        np.cumsum(np.concatenate(series, axis=1), axis=1, dtype=float, out=self._sums[:, 1:])
 
     def at(self, slots: Any, series: Any = slice(None)) -> Floats:
         """[series, cells, m, n], at `slots` [cells, m, n]."""
         positions = np.minimum(self._first + slots / self._value_slots, self._last)
-        return running_sums_at(self._sums[series], positions)
+        sums, index = self._sums[series], positions.astype(np.intp)
+        below, above = (sums.take(at, axis=1, mode="clip") for at in (index, index + 1))
+        return np.asarray(below + (above - below) * (positions - index))
 
 
 class _Episode:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from models.errors import InputError
 
 DAY_S = 86_400
+_USUAL_LINES = re.compile(r".*(?:\n- .*)*")  # a debug entry goes on in lines that begin with a dash
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,7 @@ class LogFormat:
     mark: str  # in the first line of every entry; it is searched for first, which is fast
     entry: str
     preamble: str = r"preamble=(\d+)"
-    # From an entry's start to its end. A debug entry goes on in lines that begin with a dash.
-    lines: str = r".*(?:\n- .*)*"
+    lines: str = _USUAL_LINES.pattern  # from an entry's start to its end
     cell_label: str = "pci"
     detectable: float = math.nan
     jitter_ms: float = 0  # how late after its occasion an entry may be stamped
@@ -113,8 +113,8 @@ class Entry(NamedTuple):
 
     @property
     def landmark(self) -> str:
-        """Tells the file that it begins from other files. A live log's count may yet grow."""
-        return repr(self[:3])
+        """Tells the file that it begins from other files."""
+        return repr(self[:4])
 
 
 class EntryFinder:
@@ -130,16 +130,17 @@ class EntryFinder:
 
     def entries(self, text: str) -> Iterator[Entry]:
         starts = sorted((at for mark in _START_MARKS for at in _places(text, mark)), reverse=True)
-        end = 0
+        # The first entry may be a landmark, which must not depend on how much of it has come.
+        end, extent = 0, _USUAL_LINES
         while (at := text.find(self._format.mark, end)) >= 0:
-            lines = self._lines.match(text, text.rfind("\n", 0, at) + 1)
+            lines = extent.match(text, text.rfind("\n", 0, at) + 1)
             assert lines
             end = lines.end()
             while starts and starts[-1] < at:
                 starts.pop()
                 self._restarted = True
             if entry := self._read(lines[0]):
-                self._restarted = False
+                self._restarted, extent = False, self._lines
                 yield entry
         self._restarted |= bool(starts)
 

@@ -80,6 +80,14 @@ def test_only_one_occasions_lines_of_one_cell_are_read_together(read):
     assert (first.occupied.sum(), second.occupied[0], second.occupied.sum()) == (6, 3, 3)
 
 
+def test_a_logs_landmark_is_the_same_however_much_of_its_first_occasion_has_come():
+    lines, found = log_text([3]).splitlines(keepends=True), []
+    for come in (1, 3):
+        list((reader := LogReader("log", OPTIONS)).read("".join(lines[:come])))
+        found.append(reader.landmarks)
+    assert found[0] == found[1] != {}
+
+
 def test_dedicated_preambles_do_not_count(read, caplog):
     text = log_text([1] * 100, ["srsran-4g-console"])
     ordered = text.replace("RACH:  tti=101,", "PDCCH order RACH:  tti=101,")

@@ -105,6 +105,11 @@ class BoundedProtocol(HttpToolsProtocol):
             self._shortcut, hand_over = None, partial(self._hand_over, self.cycle)
             shortcut.serve(bytes(self.cycle.body), self._answer_at_once, hand_over)
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._shortcut:  # the gateway counts the clients that leave
+            self._hand_over(self.cycle)
+
     def _hand_over(self, cycle: RequestResponseCycle, **begun: Any) -> None:
         super()._start_asgi_task(cycle, partial(cast(Gateway, self.config.app), **begun))
 

@@ -44,8 +44,8 @@ def pack(
         raise ApiError(*problems[0])
     for row, problem in problems.items():
         errors.setdefault(row, ApiError(*problem))
-    if any(occupied):
-        options[:, SPLIT_KNOWN] = shapes[:, 2] == 0
+    if (told := sent.get("occupied")) is not None:
+        options[:, SPLIT_KNOWN] = [it is None for it in told] if type(told) is list else False
         succeeded = list(map(operator.add, succeeded, occupied))
         collided = list(map(bytes.ljust, collided, map(len, occupied), repeat(b"\0")))
     return slots, work, succeeded, collided

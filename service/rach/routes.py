@@ -24,7 +24,6 @@ CellId = Annotated[StreamId, Path(examples=["a"])]
 _STEP_S = 5e-6  # about the work in half a second of one cell
 _ENCODED_AT_ONCE = 256
 _SHARED_SLOTS = 1000  # a longer update would keep the others in its batch waiting
-_BACKFILL_COST = 16  # so such updates wait only for each other, and sixteen share a batch
 _ENCODE = {JSON: msgspec.json.Encoder().encode, MSGPACK: msgspec.msgpack.Encoder().encode}
 
 
@@ -70,14 +69,13 @@ def router(runtime: Runtime) -> APIRouter:
         answers = await answer_rows(received, ["json"] * len(posted))
         return encoding.filled([*map(_ENCODE[JSON], answers)], received.errors)
 
-    singles, backfills = Batcher[Any, bytes](answer_each), Batcher[Any, bytes](answer_each)
+    singles, long_ones = Batcher[Any, bytes](answer_each), Batcher[Any, bytes](answer_each)
 
     @routes.post("/cells/{cell_id:path}/slots", response_model=schemas.Answer)
     @direct()
     def update_cell(cell_id: CellId, body: SkipValidation[schemas.Update]) -> asyncio.Future[bytes]:
         """Apply a cell's next slots, and forecast. The first update creates the cell."""
-        batcher, cost = (backfills, _BACKFILL_COST) if _is_long(body) else (singles, 1)
-        return batcher.join((cell_id, body), cost)
+        return (long_ones if _is_long(body) else singles).join((cell_id, body), 1)
 
     @routes.post("/slots", response_model=schemas.BulkAnswer)
     @direct(media=(JSON, MSGPACK))

@@ -1,6 +1,9 @@
 import json
+import signal
 import socket
 import time
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 
@@ -37,9 +40,9 @@ def test_pipelined_requests_are_each_answered(connection):
     assert [answer[:3] for answer in answers] == [b"200", b"204", b"200"]
 
 
-def single(cell_id, start_slot, headers=b""):
+def single(cell_id, start_slot, headers=b"", values=100, **fields):
     """An update's head and body. Such a request takes the shortcut."""
-    body = json.dumps(update(start_slot, start_slot + 100)).encode()
+    body = json.dumps(update(start_slot, start_slot + values, **fields)).encode()
     head = b"POST /cells/%b/slots HTTP/1.1\r\ncontent-type: application/json\r\n" % cell_id.encode()
     return head + b"content-length: %d\r\n%b\r\n" % (len(body), headers), body
 
@@ -77,12 +80,27 @@ def test_an_update_that_expects_100_continue_gets_it(connection, new_id):
 
 
 def test_a_client_that_leaves_has_only_its_whole_updates_applied(service, new_id):
-    whole, cut = new_id(), new_id()
+    left = partial(service.metric, "slotcast_request_duration_seconds_count", status="499")
+    whole, cut, before = new_id(), new_id(), left()
     for sent in (b"".join(single(cut, 0))[:-1], b"".join(single(whole, 0))):
         with socket.create_connection(("127.0.0.1", service.http.base_url.port)) as leaving:
             leaving.sendall(sent)
     wait_until(lambda: service.get(f"/cells/{whole}").is_success)
     assert service.get(f"/cells/{cut}").status_code == 404
+    assert left() == before + 1
+
+
+def test_many_cells_may_post_long_totals_on_the_same_tick(service, new_id):
+    address, totals = ("127.0.0.1", service.http.base_url.port), {"bin_slots": 2000}
+    with ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(700)]
+        service.send(signal.SIGSTOP)  # so that it finds them all at once
+        try:
+            for client in clients:
+                client.sendall(b"".join(single(new_id(), 0, values=1, **totals)))
+        finally:
+            service.send(signal.SIGCONT)
+        assert {client.recv(12) for client in clients} == {b"HTTP/1.1 200"}
 
 
 def test_what_is_not_http_gets_a_400(connection):

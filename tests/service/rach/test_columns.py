@@ -131,6 +131,12 @@ def test_every_row_may_fail(service):
     ]
 
 
+def test_a_failed_row_still_has_the_series_that_it_asked_for(service):
+    answer = post_msgpack(service, "/slots/columns", GOOD | {"occupied": [[-1], []]})
+    assert len(answer["errors"]) == 2
+    assert np.isnan(np.frombuffer(answer["forecast"]["occupied"], "<f4")).tolist() == [True] * 400
+
+
 @pytest.mark.parametrize(
     ("change", "status", "named"),
     [

@@ -119,22 +119,23 @@ def unpack(
 
 
 def _series(values: Any, name: str, binned: bool) -> bytes:
-    if type(values) is list and values and not binned:
+    if type(values) is list and values:
+        if len(values) > MAX_UPDATE_SLOTS:
+            raise ApiError(*_too_long())
         # MessagePack writes the integers 0 to 127 as themselves, and starts all else with a
         # higher byte. So this checks and converts at once; `bytes` would take `true` for 1.
+        head_bytes = 3 if len(values) > 15 else 1
         try:
-            if (packed := _to_msgpack(values)[3 if len(values) > 15 else 1 :]).isascii():
+            if not binned and (packed := _to_msgpack(values)[head_bytes:]).isascii():
                 return packed
         except (OverflowError, RecursionError, TypeError):
             pass
-    if values is None:
+    elif values is None:
         return b""
-    if values in ([], b""):
+    elif values in ([], b""):
         raise _invalid(f"{name}: should hold at least one value")
-    if type(values) is bytes:
+    elif type(values) is bytes:
         return np.frombuffer(values, np.uint8).astype(float).tobytes() if binned else values
-    if type(values) is list and len(values) > MAX_UPDATE_SLOTS:
-        raise ApiError(*_too_long())
     try:
         numbers = _NUMBERS(values)
     except ValidationError as error:

@@ -65,7 +65,7 @@ class RecordFormat:
     """Records as a table for the model being served, and back."""
 
     def __init__(self, fingerprint: str, memory_floats: int) -> None:
-        self.model = model_hash(fingerprint)
+        self.model, self._floats = model_hash(fingerprint), memory_floats
         self._row = np.dtype([*HEAD.descr, ("memory", "<f4", memory_floats)])
 
     def unpack(self, records: Sequence[bytes | None]) -> tuple[Cells, list[bytes]]:
@@ -73,11 +73,12 @@ class RecordFormat:
         stored, size = [record or b"" for record in records], self._row.itemsize
         cells, timetables = heads(stored, self._row), [record[size:] for record in stored]
         # A new cell is all zeros, and the memory of other weights is no use here.
-        if other := (cells["model"] != self.model).nonzero()[0].tolist():
+        foreign = (cells["model"] != self.model) | (cells["memory_floats"] != self._floats)
+        if other := foreign.nonzero()[0].tolist():
             for row, floats in zip(other, cells["memory_floats"][other].tolist(), strict=True):
                 timetables[row] = stored[row][HEAD.itemsize + 4 * floats :]
             cells["memory"][other] = cells["tracking"]["seen_slots"][other] = 0
-            cells["model"], cells["memory_floats"] = self.model, cells["memory"].shape[1]
+            cells["model"], cells["memory_floats"] = self.model, self._floats
         return cells, timetables
 
 

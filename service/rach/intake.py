@@ -18,6 +18,7 @@ from service.rach.columns import OPTIONS, Received, Updates
 from service.rach.schemas import MAX_UPDATES, SHARED_BY_COLUMNS, Backoff, Barring, Update
 from service.state.batches import take
 
+_COLUMNS = {name: at for at, name in enumerate((*OPTIONS, "start_slot", "reset"))}
 # A nested field is named with its object's prefix, as in OPTIONS.
 _OBJECTS: dict[str, type[BaseModel]] = {"": Update, "barring.": Barring, "backoff.": Backoff}
 _DEFAULTS: dict[str, dict[str, Any]] = {prefix: {} for prefix in _OBJECTS}
@@ -25,11 +26,15 @@ _CHECKS = {"cell_id": TypeAdapter(list[StreamId]).validator}
 for _prefix, _object in _OBJECTS.items():
     for _name, _field in _object.model_fields.items():
         _DEFAULTS[_prefix][_name], _kind = _field.default, _field.rebuild_annotation()
-        _CHECKS[_prefix + _name] = TypeAdapter(list[_kind], config=STRICT).validator  # type: ignore[valid-type]
+        if _prefix + _name in _COLUMNS:
+            _CHECKS[_prefix + _name] = TypeAdapter(list[_kind], config=STRICT).validator  # type: ignore[valid-type]
+_REQUIRED = {
+    prefix: {name for name, default in defaults.items() if default is Missing}
+    for prefix, defaults in _DEFAULTS.items()
+}
 
-_COLUMNS = {name: at for at, name in enumerate((*OPTIONS, "start_slot", "reset"))}
-# A row before anything is read into it. NaN stands for None.
-_ANY_CELL = _DEFAULTS[""] | {"start_slot": 0, "preambles": layout.MAX_PREAMBLES}
+# A row before anything is read into it. NaN stands for None, and 0 for what is required.
+_ANY_CELL = _DEFAULTS[""] | dict.fromkeys(_REQUIRED[""], 0)
 _BLANK = np.array([[*map(_ANY_CELL.get, _COLUMNS)]], float)
 _BLANK[0, : layout.CONDITIONS] = layout.conditions(layout.MAX_PREAMBLES)
 NOT_TOLD = _BLANK[:, : len(OPTIONS)]  # the options of an update that says as little as it may
@@ -40,7 +45,8 @@ def from_rows(items: list[Any], cell_ids: list[Any] | None = None) -> Received:
     if cell_ids is None:
         cell_ids = [it.pop("cell_id", Missing) if type(it) is dict else None for it in items]
     intake = _Intake(len(items))
-    intake.read_rows("", items, range(len(items)), "start_slot", "preambles", "succeeded")
+    intake.read_rows("", items, range(len(items)))
+    intake.series.setdefault("succeeded", [None] * len(items))  # rows with no counts fail alone
     return intake.finish(cell_ids)
 
 
@@ -75,13 +81,13 @@ class _Intake:
     def __init__(self, count: int) -> None:
         self._table = _BLANK.repeat(count, axis=0)
         self._errors: dict[int, ApiError] = {}
-        self._series: dict[str, Any] = {}
+        self.series: dict[str, Any] = {}
 
-    def read_rows(self, prefix: str, items: list[Any], rows: Sequence[int], *needed: str) -> None:
-        """An object for each of `rows`. One that lacks a `needed` field fails alone."""
+    def read_rows(self, prefix: str, items: list[Any], rows: Sequence[int]) -> None:
+        """An object for each of `rows`."""
         defaults = _DEFAULTS[prefix]
         plain = {*map(type, items)} == {dict} and max(map(len, items)) <= len(defaults)
-        if not (plain and (names := {*needed}.union(*items)) <= defaults.keys()):
+        if not (plain and (names := _REQUIRED[prefix].union(*items)) <= defaults.keys()):
             for row, item in zip(rows, items, strict=True):
                 if problem := _misshapen(prefix, item):
                     self._errors.setdefault(row, problem)
@@ -104,10 +110,10 @@ class _Intake:
                 at = slice(None) if type(rows) is range else rows
                 self._table[at, _COLUMNS[name]] = self._checked(name, sent, rows)
             elif name in counts.SERIES:
-                self._series[name] = sent
+                self.series[name] = sent
             elif type(sent) is list:
                 told = [row for row, value in enumerate(sent) if value is not None]
-                self.read_rows(f"{name}.", take(sent, told), told, *_DEFAULTS[f"{name}."])
+                self.read_rows(f"{name}.", take(sent, told), told)
             elif sent is not None:
                 self.read_columns(f"{name}.", sent, rows)
 
@@ -132,6 +138,6 @@ class _Intake:
         """Read the counts, whose form depends on the other fields."""
         self._checked("cell_id", cell_ids, range(len(cell_ids)))
         options, (start_slot, reset) = self._table[:, :-2].copy(), self._table[:, -2:].T
-        packed = counts.pack(self._series, options, self._errors)
+        packed = counts.pack(self.series, options, self._errors)
         updates = Updates(options, start_slot.astype(np.int64), reset > 0, *packed)
         return Received(cell_ids, updates, self._errors)

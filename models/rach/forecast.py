@@ -15,7 +15,7 @@ SERIES = ("succeeded", "collided", "occupied")
 FLAG_PROBABILITY = 0.5
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Forecast:
     steps: Steps
     preambles: NDArray[np.int64]  # [cells]
@@ -124,15 +124,14 @@ class Forecast:
         """[..., cells], to six decimals."""
         return np.asarray(np.rint(np.vecdot(self.congested_by, warning_weights) * 1e6) / 1e6)
 
-    def starts_in_slots(self, flagged: NDArray[np.bool_]) -> list[int | None]:
-        """For each flagged cell, the slot by which congestion is more likely than not."""
-        if not np.count_nonzero(flagged):
-            return [None] * len(flagged)
-        likely, slots = FLAG_PROBABILITY - 1e-6, np.where(flagged, 0, np.array(None))
-        [coming] = (flagged & (self.congested_by[:, 0] < likely)).nonzero()
-        for length in set(self.step_slots[coming].tolist()):
-            rows = coming[self.step_slots[coming] == length]
-            by_slot = self.congested_by[rows] @ to_probabilities(self.steps.knots, length)
+    def starts_in_slots(self, flagged: list[int]) -> list[int]:
+        """For each of these cells, the slot by which congestion is more likely than not."""
+        likely, congested_by = FLAG_PROBABILITY - 1e-6, self.congested_by.take(flagged, axis=0)
+        slots = np.zeros(len(flagged), np.int64)
+        step_slots = self.step_slots.take(flagged) * (congested_by[:, 0] < likely)
+        for length in set(step_slots.tolist()) - {0}:  # the others are congested already
+            rows = step_slots == length
+            by_slot = congested_by[rows] @ to_probabilities(self.steps.knots, length)
             slots[rows] = (by_slot >= likely).argmax(axis=1)
         return list(slots.tolist())
 

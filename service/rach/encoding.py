@@ -108,6 +108,10 @@ def _columns(reply: Reply, absent: Any) -> Columns:
     """Every field but the series. `absent` is for advice that was not asked for."""
     answers, next_slot = reply.answers, reply.answers.next_slot.tolist()
     flag = answers.probability >= FLAG_PROBABILITY
+    starts_in_slots: list[int | None] = [None] * len(flag)
+    if flagged := flag.nonzero()[0].tolist():
+        for row, slots in zip(flagged, answers.forecast.starts_in_slots(flagged), strict=True):
+            starts_in_slots[row] = slots
     recurring: list[Any] = [None] * len(flag)
     for row in answers.recurring["seen"].nonzero()[0].tolist():
         recurring[row] = as_object(answers.recurring[row])
@@ -125,7 +129,7 @@ def _columns(reply: Reply, absent: Any) -> Columns:
             "flag": flag.tolist(),
             "probability": answers.probability.tolist(),
             "horizon_slots": answers.warned_slots.tolist(),
-            "starts_in_slots": answers.forecast.starts_in_slots(flag),
+            "starts_in_slots": starts_in_slots,
         },
         "recurring": recurring,
     }

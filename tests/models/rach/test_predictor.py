@@ -96,9 +96,7 @@ def test_any_forecast_is_in_range(
     assert ((lower >= 0) & (lower <= counts) & (counts <= upper) & (upper <= preambles)).all()
     assert 0 <= forecast.probability(horizon) <= forecast.probability(400) <= 1
     if forecast.probability(horizon) >= 0.5:
-        assert forecast.starts_in_slots(np.array([True]))[0] < layout.warning_slots(
-            horizon, forecast.slot_ms
-        )
+        assert forecast.starts_in_slots([0])[0] < layout.warning_slots(horizon, forecast.slot_ms)
 
 
 @pytest.mark.parametrize("preambles", [4, 54])

@@ -28,7 +28,7 @@ class Spans(NamedTuple):
     finished: NDArray[np.int64]  # [cells or 1]: steps
 
 
-def _between(counts: NDArray[Any], edges: NDArray[np.float64]) -> NDArray[np.float64]:
+def sums_between(counts: NDArray[Any], edges: NDArray[np.float64]) -> NDArray[np.float64]:
     """Sums of `counts` [series, values] between each cell's edges, which may fall within a value:
     [series, cells, edges - 1]. This is much faster than running sums."""
     counts = counts.astype(np.result_type(counts, np.float32), copy=False)
@@ -45,7 +45,7 @@ def _spans(counts: NDArray[Any], ends: NDArray[np.int64], timing: Timing, parts:
     # Each part's edges, in slots before the end of the fresh ones: [edges, cells].
     edges = np.arange((finished.max() + 1) * parts + 1)[:, None] * (timing.step / parts)
     back = timing.fresh - np.minimum(np.maximum(edges - timing.held, 0), timing.fresh)
-    sums = _between(counts, (ends - back / timing.bin).T)
+    sums = sums_between(counts, (ends - back / timing.bin).T)
     return Spans(sums, back[:-1:parts] - back[parts::parts], finished)
 
 

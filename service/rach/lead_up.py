@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from models.rach import layout
 from models.rach.predictor import FreshSlots
+from models.rach.spans import sums_between
 
 STEPS = 32
 _FULL = 250
@@ -51,9 +52,8 @@ def _extend_by_many(
     step, end, ring = step[rows, None], end[rows, None], cells["lead_up"][rows]
     steps = end // step + np.arange(-STEPS, 1)
     slots_back = np.minimum(end - steps * step, fresh.slots[rows, None])
-    totals = np.cumsum(np.r_[0, fresh.counts[0]], dtype=float)
     edges = fresh.ends[rows, None] - slots_back / fresh.conditions[rows, layout.BIN_SLOTS, None]
-    sums, slots = np.diff(np.interp(edges, np.arange(len(totals)), totals)), -np.diff(slots_back)
+    [sums], slots = sums_between(fresh.counts[:1], edges), -np.diff(slots_back)
     shares = sums / np.maximum(slots, 1) / fresh.conditions[rows, layout.PREAMBLES, None]
     steps, written = steps[:, :-1], cells["next_slot"][rows, None] // step
     kept = np.take_along_axis(ring, steps % STEPS, 1) * (steps < written)

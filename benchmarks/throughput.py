@@ -13,10 +13,11 @@ from contextlib import ExitStack, suppress
 from functools import cache, partial
 from itertools import count
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import httpx
+import numpy as np
 import psutil
 
 from benchmarks.wrk import DRIVER_CORE, SERVER_CORE, Traffic, cpu_seconds, paused, resident_bytes
@@ -199,8 +200,8 @@ def summary(name, runs):
 
 def ratio(results, key, of, to):
     each = [a[key] / b[key] for a, b in zip(results[of][1:], results[to][1:], strict=True)]
-    low, _, high = quantiles(each, method="inclusive")
-    return {"measure": key, "of": of, "to": to, "ratio": median(each), "q1": low, "q3": high}
+    low, middle, high = np.quantile(each, [0.25, 0.5, 0.75]).tolist()
+    return {"measure": key, "of": of, "to": to, "ratio": middle, "q1": low, "q3": high}
 
 
 def main(peers_python, rounds, seconds, only):

@@ -1,11 +1,14 @@
 """The outermost ASGI app: checks access, bounds each request, routes it, and times it."""
 
 import logging
+import re
 import time
 from collections.abc import Awaitable
 from typing import Any
+from urllib.parse import unquote
 
 from fastapi import FastAPI, Response
+from msgspec import Struct
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
@@ -22,8 +25,7 @@ from service.http.admission import (
 )
 from service.http.docs import docs_page
 from service.http.metrics import Durations
-from service.http.routing import Route, Routes
-from service.http.shortcut import Shortcut
+from service.http.routing import GIVES_FUTURE, Route, Routes
 from service.page.routes import page
 from service.runtime import Runtime
 
@@ -34,8 +36,21 @@ Begun = Awaitable[Any] | None  # an endpoint that has been called
 ANSWER_AT_ONCE = "answer_at_once"  # the key of the protocol's method in the ASGI scope's state
 _CLIENT_LEFT = 499
 _UNMATCHED = "other", "other"  # never a user's text, which would be a series each
-_PIECE_BYTES = 256 * 1024
+_PIECE_BYTES = 1024 * 1024
+_PLAIN_PATH = re.compile(rb"/[^?#\x80-\xff]*").fullmatch
 _ASKING_FOR_THE_KEY = {"/": page, "/docs": docs_page}
+
+
+class Shortcut(Struct):
+    """A small request whose head has passed the checks, to an endpoint that gives a future."""
+
+    route: Route
+    values: dict[str, Any]
+    media: str
+    started_s: float
+    body: bytes = b""
+    whole: bool = False
+    begun: Begun = None
 
 
 class Gateway:
@@ -46,20 +61,24 @@ class Gateway:
         self._admission = Admission(runtime.settings.max_wait_s)
         self._durations = Durations(runtime.registry)
 
-    def shortcut(self, scope: Scope) -> Shortcut | None:
-        """If the request's head allows one."""
-        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
-        if not 0 < int(headers.get(b"content-length", 0)) <= SMALL_BODY_BYTES:
+    def shortcut(self, url: bytes, head: list[tuple[bytes, bytes]]) -> Shortcut | None:
+        """If a POST's URL and headers allow one."""
+        if not _PLAIN_PATH(url):
             return None
-        route, values = self._routes.find(method, path)
-        if not (route and route.direct and route.direct.gives_future) or scope["query_string"]:
+        path, headers = unquote(url.decode()), dict(head)
+        route, values = self._routes.find(GIVES_FUTURE, path)
+        if not (route and 0 < int(headers.get(b"content-length", 0)) <= SMALL_BODY_BYTES):
             return None
         try:
-            self._access.check(method, path, headers)
+            self._access.check("POST", path, headers)
             media = route.accepted(headers.get(b"content-type", b""))
         except ApiError:
             return None
-        return Shortcut(route, values, media, self._durations, time.perf_counter())
+        return Shortcut(route, values, media, time.perf_counter())
+
+    def answered(self, shortcut: Shortcut) -> None:
+        labels = "POST", shortcut.route.template, 200
+        self._durations.add(labels, time.perf_counter() - shortcut.started_s)
 
     async def __call__(
         self, scope: Scope, receive: Receive, send: Send, begun: Begun = None, started_s: float = 0

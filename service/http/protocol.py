@@ -1,48 +1,34 @@
-"""uvicorn's HTTP protocol, with limits on heads and connections, and a quick way to answer.
+"""The HTTP protocol's limits on heads and connections, and what it does with upgrades."""
 
-It relies on uvicorn's internals, which is why pyproject.toml holds uvicorn to one minor version.
-"""
-
-import time
 from asyncio import Transport
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import (
-    STATUS_LINE,
-    HttpToolsProtocol,
-    RequestResponseCycle,
-)
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from service.errors import ApiError, overloaded
 from service.http.bodies import error_response
-from service.http.gateway import ANSWER_AT_ONCE, Gateway
-from service.http.shortcut import Shortcut
+from service.http.shortcut import ShortcutProtocol
 
 MAX_HEAD_BYTES = 32 * 1024
 MAX_HEADERS = 100
 _MAX_PIPELINED = 64
-_HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 
 
-class BoundedProtocol(HttpToolsProtocol):
+class BoundedProtocol(ShortcutProtocol):
     max_connections = 10_000
-    _shortcut: Shortcut | None = None  # for the request whose body is arriving
 
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.app_state = {ANSWER_AT_ONCE: self._answer_at_once}
         self._head_bytes = 0  # received since the last whole head or piece of body
-        self.free_since_s = time.monotonic()
-        self.idle = False  # from an answer's end to the next request's first byte
+        self.requests = 0
         if len(self.connections) > self.max_connections:
             self._make_room()
 
     def _make_room(self) -> None:
         """Close the connection that has had no request for longest, which may be this one."""
         connections: set[Any] = self.connections
-        free = [one for one in connections if one.cycle is None or one.cycle.response_complete]
+        free = [one for one in connections if one.free]
         oldest = min(free, key=lambda one: (one is self, one.free_since_s))
         connections.discard(oldest)
         if oldest is self:
@@ -91,54 +77,12 @@ class BoundedProtocol(HttpToolsProtocol):
         if len(self.pipeline) >= _MAX_PIPELINED:
             raise overloaded()
         self._head_bytes = 0
+        self.requests += 1
         super().on_headers_complete()
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        if cycle.more_body and not cycle.waiting_for_100_continue:
-            self._shortcut = cast(Gateway, self.config.app).shortcut(cast(Any, cycle.scope))
-        if not self._shortcut:
-            super()._start_asgi_task(cycle, app)
-
-    def on_message_complete(self) -> None:
-        super().on_message_complete()
-        if shortcut := self._shortcut:
-            self._shortcut, hand_over = None, partial(self._hand_over, self.cycle)
-            shortcut.serve(bytes(self.cycle.body), self._answer_at_once, hand_over)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if self._shortcut:  # the gateway counts the clients that leave
-            self._hand_over(self.cycle)
-
-    def _hand_over(self, cycle: RequestResponseCycle, **begun: Any) -> None:
-        super()._start_asgi_task(cycle, partial(cast(Gateway, self.config.app), **begun))
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
-
-    def on_response_complete(self) -> None:
-        """`watchdog` closes idle connections: uvicorn's timer is a twelfth of a small request."""
-        self.free_since_s = time.monotonic()
-        if self.pipeline:
-            super().on_response_complete()
-        elif not self.transport.is_closing():
-            self.idle = True
-            self.flow.resume_reading()
-
-    def _answer_at_once(self, content_type: bytes, body: bytes) -> bool:
-        """Send a 200 in one system call, if the connection is in its usual state.
-
-        ASGI's `send` takes two, and checks each header: together a quarter of a small request.
-        """
-        cycle, date = self.cycle, self.server_state.default_headers
-        usual = cycle.keep_alive and date and not (self.pipeline or self.flow.write_paused)
-        if not usual or cycle.disconnected:
-            return False
-        self.transport.write(_HEAD % (*date[0], content_type, len(body)) + body)
-        cycle.response_started = cycle.response_complete = True
-        self.on_response_complete()
-        return True
 
     def retire(self, within: float) -> None:
         """The replica is stopping. Only streams are chunked, and they would never end."""
@@ -152,6 +96,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._end(b"%b%b\r\n%b" % (STATUS_LINE[error.status], headers, bytes(response.body)))
 
     def _end(self, last_words: bytes) -> None:
+        self._hand_over()
         if not self.transport.is_closing():
             self.transport.write(last_words)
             self.transport.close()

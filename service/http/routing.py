@@ -12,6 +12,7 @@ from service.errors import ApiError
 from service.http.bodies import JSON, media_type
 from service.http.direct import Direct, DirectCall
 
+GIVES_FUTURE = "POST, by a shortcut"  # stands for a method in `Routes.find`
 _PAGES = ("/", "/docs")
 
 
@@ -57,6 +58,9 @@ class Routes:
                 for method in declared.methods or ():
                     self._by_method[method].append(Route(declared, app))
         self._by_method["HEAD"] += self._by_method["GET"]
+        self._by_method[GIVES_FUTURE] = [
+            route for route in self._by_method["POST"] if route.direct and route.direct.gives_future
+        ]
 
     def find(self, method: str, path: str) -> tuple[Route | None, dict[str, Any]]:
         """The route, and its path parameters."""

@@ -1,41 +1,132 @@
-"""Serves a small request with no task and no ASGI, which saves a tenth of a single update.
+"""uvicorn's HTTP protocol, with two quicker ways through it for small requests.
 
-It only ever gives a 200 on a connection in its usual state. Anything else, every refusal
-included, is handed to the gateway's usual way, before the endpoint is called or after.
+It relies on uvicorn's internals, which is why pyproject.toml holds uvicorn to one minor version.
 """
 
+import math
 import time
-from asyncio import Future
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from asyncio import Future, Transport
+from functools import partial
+from typing import Any, cast
 
-from service.http.metrics import Durations
-from service.http.routing import Route
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from service.http.gateway import ANSWER_AT_ONCE, Gateway, Shortcut
+
+_HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 
 
-class Shortcut(NamedTuple):
-    """A request whose head has passed the gateway's checks, to an endpoint that gives a future."""
+class ShortcutProtocol(HttpToolsProtocol):
+    """Serves a `Shortcut` with no task and no ASGI, which saves a quarter of a single update.
 
-    route: Route
-    values: dict[str, Any]
-    media: str
-    durations: Durations
-    started_s: float
+    That only ever gives a 200, on a connection in its usual state. At anything else, every refusal
+    included, the request is handed to uvicorn, before its endpoint has been called or after.
+    """
 
-    def serve(
-        self, body: bytes, answer: Callable[[bytes, bytes], bool], hand_over: Callable[..., None]
-    ) -> None:
-        """`answer` sends a body if it can. `hand_over` takes the keywords of `Gateway.__call__`."""
+    shortcut: Shortcut | None = None  # a request under way, of which uvicorn knows nothing
 
-        def finish(done: Future[bytes]) -> None:
-            if done.exception() or not answer(self.media.encode(), done.result()):
-                hand_over(begun=done, started_s=self.started_s)
-            else:
-                labels = "POST", self.route.template, 200
-                self.durations.add(labels, time.perf_counter() - self.started_s)
+    def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.app_state = {ANSWER_AT_ONCE: self._answer_at_once}
+        self._gateway = cast(Gateway, self.config.app)
+        self.free_since_s = time.monotonic()
+        self.idle = False  # from an answer's end to the next request's first byte
 
-        direct: Any = self.route.direct
+    @property
+    def free(self) -> bool:
+        """Whether it has answered every request whose head has come."""
+        return not self.shortcut and (self.cycle is None or self.cycle.response_complete)
+
+    def on_message_begin(self) -> None:
+        self._hand_over()
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        parser = self.parser
+        if (
+            self.free
+            and self.deadline == math.inf
+            and (parser.get_method(), parser.get_http_version()) == (b"POST", "1.1")
+            and parser.should_keep_alive()
+            and not (self.expect_100_continue or parser.should_upgrade())
+        ):
+            self.shortcut = self._gateway.shortcut(self.url, self.headers)
+        if not self.shortcut:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self.shortcut:
+            self.shortcut.body += body
+        else:
+            super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not (shortcut := self.shortcut):
+            return super().on_message_complete()
+        shortcut.whole = True
+        direct: Any = shortcut.route.direct
         try:
-            direct(self.values, body, self.media).add_done_callback(finish)
+            shortcut.begun = begun = direct(shortcut.values, shortcut.body, shortcut.media)
         except Exception:  # nothing has changed, and the usual way will say why
-            hand_over()
+            self._hand_over()
+        else:
+            begun.add_done_callback(self._finish)
+
+    def _finish(self, done: Future[bytes]) -> None:
+        if not (shortcut := self.shortcut) or shortcut.begun is not done:
+            return
+        if done.exception() or not self._write(shortcut.media.encode(), done.result()):
+            self._hand_over()
+        else:
+            self.shortcut = None
+            self._gateway.answered(shortcut)
+            self.on_response_complete()
+
+    def _hand_over(self) -> None:
+        """Replay the shortcut's request to uvicorn, which reads its method from the parser."""
+        if shortcut := self.shortcut:
+            self.shortcut, usual = None, self.app
+            self.app = partial(self._gateway, begun=shortcut.begun, started_s=shortcut.started_s)
+            super().on_headers_complete()
+            self.app = usual
+            super().on_body(shortcut.body)
+            if shortcut.whole:
+                super().on_message_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._hand_over()  # the gateway counts the clients that leave
+        super().connection_lost(exc)
+
+    def retire(self, within: float) -> None:
+        self._hand_over()
+        super().retire(within)
+
+    def shutdown(self) -> None:
+        self._hand_over()
+        super().shutdown()
+
+    def on_response_complete(self) -> None:
+        """`watchdog` closes idle connections: uvicorn's timer is a twelfth of a small request."""
+        self.free_since_s = time.monotonic()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.idle = True
+            self.flow.resume_reading()
+
+    def _answer_at_once(self, content_type: bytes, body: bytes) -> bool:
+        """For a request that came through ASGI, whose `send` costs a quarter of a small one."""
+        cycle = self.cycle
+        if not cycle.keep_alive or cycle.disconnected or not self._write(content_type, body):
+            return False
+        cycle.response_started = cycle.response_complete = True
+        self.on_response_complete()
+        return True
+
+    def _write(self, content_type: bytes, body: bytes) -> bool:
+        """Send a 200 in one system call, if the connection is in its usual state."""
+        date = self.server_state.default_headers
+        if not date or self.pipeline or self.flow.write_paused:
+            return False
+        self.transport.write(_HEAD % (*date[0], content_type, len(body)) + body)
+        return True

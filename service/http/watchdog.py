@@ -13,10 +13,10 @@ async def watch(connections: Iterable[Any], timeout_s: float) -> None:
 
     One that has been stuck on the same request for two looks running is aborted.
     """
-    stuck: set[tuple[Any, Any]] = set()
+    stuck: set[tuple[Any, int]] = set()
     while True:
         await asyncio.sleep(timeout_s)
-        before, stuck = stuck, {(one, one.cycle) for one in connections if _waits_for_client(one)}
+        before, stuck = stuck, {(it, it.requests) for it in connections if _waits_for_client(it)}
         for connection, _ in before & stuck:
             connection.transport.abort()
         long_ago_s = time.monotonic() - KEEP_ALIVE_S
@@ -26,7 +26,8 @@ async def watch(connections: Iterable[Any], timeout_s: float) -> None:
 
 
 def _waits_for_client(connection: Any) -> bool:
-    cycle = connection.cycle
-    if cycle is None or connection.flow.write_paused or connection.transport.is_closing():
+    if connection.flow.write_paused or connection.transport.is_closing():
         return True
-    return bool(not connection.idle if cycle.response_complete else cycle.more_body)
+    if connection.free:
+        return not connection.idle
+    return not shortcut.whole if (shortcut := connection.shortcut) else connection.cycle.more_body

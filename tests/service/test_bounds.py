@@ -95,3 +95,15 @@ def test_past_the_limit_the_longest_idle_connection_makes_room(start):
     assert idle[0].recv(1) == b""
     idle[1].sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
     assert idle[1].recv(12) == b"HTTP/1.1 200"
+
+
+def test_a_connection_in_the_middle_of_an_update_does_not_make_room(start):
+    replica, body = start(Service(max_connections=3)), json.dumps(update(0, 100)).encode()
+    head = b"POST /cells/a/slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: %d"
+    busy, idle = (start(connect(replica)) for _ in range(2))
+    busy.sendall(head % len(body) + b"\r\n\r\n")
+    replica.get("/healthz")
+    start(connect(replica))
+    assert idle.recv(1) == b""
+    busy.sendall(body)
+    assert busy.recv(12) == b"HTTP/1.1 200"

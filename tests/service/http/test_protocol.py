@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from harness.cells import update
-from harness.processes import wait_until
+from harness.processes import Service, wait_until
 
 BODY = b'{"updates": []}'
 HEAD = b"POST /slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: %d\r\n" % len(
@@ -88,6 +88,32 @@ def test_a_client_that_leaves_has_only_its_whole_updates_applied(service, new_id
     wait_until(lambda: service.get(f"/cells/{whole}").is_success)
     assert service.get(f"/cells/{cut}").status_code == 404
     assert left() == before + 1
+
+
+def test_connections_with_only_updates_are_kept_until_they_stall(start):
+    replica = start(Service(client_timeout_s=0.3))
+    address, (head, body) = ("127.0.0.1", replica.http.base_url.port), single("a", 0)
+    kept, stalled = (start(socket.create_connection(address, 30)) for _ in range(2))
+    kept.sendall(head + body)
+    assert kept.recv(65536).startswith(b"HTTP/1.1 200 ")
+    stalled.sendall(head + body[:-1])
+    assert stalled.recv(1) == b""
+    kept.sendall(head + body)
+    assert kept.recv(65536).startswith(b"HTTP/1.1 200 ")
+
+
+def test_an_update_under_way_at_a_stop_is_answered_and_its_connection_closed(start):
+    replica = start(Service())
+    address, (head, body) = ("127.0.0.1", replica.http.base_url.port), single("a", 0)
+    begun, idle = (start(socket.create_connection(address, 30)) for _ in range(2))
+    begun.sendall(head + body[:9])
+    replica.get("/healthz")  # by when it has taken both
+    replica.send(signal.SIGTERM)
+    assert idle.recv(1) == b""
+    begun.sendall(body[9:])
+    answer = until_closed(begun)
+    assert answer.startswith(b"HTTP/1.1 200 ")
+    assert b"connection: close" in answer
 
 
 def test_many_cells_may_post_long_totals_on_the_same_tick(service, new_id):

@@ -184,13 +184,13 @@ async def _serve_directly(
 
 
 async def _send_body(send: Send, body: bytes, more: bool = False) -> None:
-    """In pieces, each of which waits until the client has taken the one before."""
-    sent = 0
-    while len(body) - sent > _PIECE_BYTES:
-        piece = body[sent : sent + _PIECE_BYTES]
+    """Each send waits until the client has taken the piece before. The last is empty, so that an
+    unread answer stays counted against the replica's memory."""
+    for start in range(0, len(body), _PIECE_BYTES):
+        piece = body[start : start + _PIECE_BYTES]
         await send({"type": "http.response.body", "body": piece, "more_body": True})
-        sent += _PIECE_BYTES
-    await send({"type": "http.response.body", "body": body[sent:], "more_body": more})
+    if not more:
+        await send({"type": "http.response.body", "body": b""})
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, HTTPException
 from pydantic import BaseModel
 
 from service import app
+from service.http import admission
 from service.http.admission import admit
 from service.http.direct import direct
 from service.runtime import Runtime
@@ -23,11 +24,11 @@ class Job(BaseModel):
 def serve(monkeypatch, tmp_path):
     """Runs `scenario(client)` against an app with only these routes, and gives its result."""
 
-    def run(routes, scenario):
+    def run(routes, scenario, around=lambda gateway: gateway):
         async def served():
             runtime = Runtime(Settings(state_dir=tmp_path, max_wait_s=0.05))
             async with runtime.running():
-                transport = httpx.ASGITransport(app.create_app(runtime))
+                transport = httpx.ASGITransport(around(app.create_app(runtime)))
                 async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as c:
                     return await scenario(c)
 
@@ -100,6 +101,45 @@ def test_long_work_runs_one_at_a_time_and_holds_no_ordinary_turn(serve):
         return sorted(response.status_code for response in await asyncio.gather(*long))
 
     assert serve(routes, scenario) == [204, 204, 204, 204, 503]
+
+
+def test_an_answer_of_one_piece_is_counted_until_its_client_has_read_it(serve, monkeypatch):
+    routes, written, read = APIRouter(), asyncio.Event(), asyncio.Event()
+    monkeypatch.setattr(admission, "_HELD_BYTES", 350_000)
+
+    @routes.post("/large")
+    @direct()
+    async def large(body: Job):
+        await admit(answer_bytes=100_000)
+        return b" " * 100_000
+
+    def with_a_slow_client(gateway):
+        """Like uvicorn, it buffers whatever is sent, and makes only the next send wait."""
+
+        async def serve_one(scope, receive, send):
+            buffered = False
+
+            async def slowly(message):
+                nonlocal buffered
+                if buffered:
+                    await read.wait()
+                if buffered := len(message.get("body", b"")) > 64 * 1024:
+                    written.set()
+                await send(message)
+
+            await gateway(scope, receive, slowly)
+
+        return serve_one
+
+    async def scenario(client):
+        unread = asyncio.create_task(client.post("/large", json={}))
+        await written.wait()
+        meanwhile = await client.post("/large", json={})
+        read.set()
+        answers = await unread, meanwhile, await client.post("/large", json={})
+        return [response.status_code for response in answers]
+
+    assert serve(routes, scenario, with_a_slow_client) == [200, 503, 200]
 
 
 def test_an_unknown_query_parameter_is_refused_by_name_except_by_pages_and_webhooks(service):

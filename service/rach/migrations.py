@@ -46,6 +46,7 @@ _FORMAT_2 = np.dtype(
     ]
 )
 _COPIED = ("next_slot", "updated_at", "overlap_slots", "risk")
+_decode_bytes = msgspec.msgpack.Decoder(bytes).decode
 
 
 def open_record(payload: bytes, format_version: int) -> bytes:
@@ -54,7 +55,7 @@ def open_record(payload: bytes, format_version: int) -> bytes:
         old = msgspec.structs.asdict(msgspec.msgpack.decode(payload, type=_Format1))
         *options, barring = old["options"]
         return _record(old, model_hash(old["model"]), options, barring, old["memory"])
-    record = msgspec.msgpack.decode(payload, type=bytes)
+    record = _decode_bytes(payload)
     if format_version == FORMAT_VERSION:
         if len(record) < HEAD.itemsize + 4 * int.from_bytes(record[4:6], "little"):
             raise ValueError("the record is cut short")

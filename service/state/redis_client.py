@@ -7,7 +7,7 @@ is sent once where all the tags are on one server, and otherwise once for each t
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from hashlib import sha1
 from itertools import chain
@@ -110,18 +110,29 @@ class RedisClient:
         """Each item's result. Raises StoreAwayError."""
         return await bounded(self._each(script, items), QUERY_TIMEOUT_S) if items else []
 
-    async def _each(self, script: ForEach, items: Sequence[tuple[Any, ...]]) -> list[Any]:
-        groups = self.groups([item[0] for item in items])
-        replies = await together(
-            self.run(
-                script,
-                [key for row in rows for key in items[row][: script.keys]],
-                [arg for row in rows for arg in items[row][script.keys :]],
-            )
-            for rows in groups
-        )
+    def _each(self, script: ForEach, items: Sequence[tuple[Any, ...]]) -> Awaitable[list[Any]]:
+        def run(rows: Sequence[int]) -> Awaitable[Any]:
+            keys = [key for row in rows for key in items[row][: script.keys]]
+            return self.run(script, keys, [it for row in rows for it in items[row][script.keys :]])
+
+        return self._by_group([item[0] for item in items], run)
+
+    async def values(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """As `each`, but with no script: Lua would hash and copy every value."""
+
+        def get(rows: Sequence[int]) -> Awaitable[Any]:
+            return self._send(("MGET", *[keys[row] for row in rows]))
+
+        return await bounded(self._by_group(keys, get), QUERY_TIMEOUT_S) if keys else []
+
+    async def _by_group(
+        self, keys: Sequence[bytes], ask: Callable[[Sequence[int]], Awaitable[Any]]
+    ) -> list[Any]:
+        """A reply for each key, in order."""
+        groups = self.groups(keys)
+        replies = await together(map(ask, groups))
         results = dict(zip(chain(*groups), chain(*replies), strict=True))
-        return [results[row] for row in range(len(items))]
+        return [results[row] for row in range(len(keys))]
 
     def groups(self, keys: Sequence[bytes]) -> list[Sequence[int]]:
         """The positions of the keys that can share a script."""

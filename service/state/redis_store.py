@@ -78,7 +78,6 @@ _DROP_TOMBSTONE = ForEach(
     return redis.call('ZREM', deleted, id)""",
     keys=2,
 )
-_READ = ForEach("key", "return redis.call('MGET', key)[1]")
 
 
 @cache
@@ -186,7 +185,7 @@ class RedisStore:
             ):
                 break
         keys = [key.decode() for key in ids]
-        records = await self._client.each(_READ, list(zip(record_keys(space.name, keys))))
+        records = await self._client.values(record_keys(space.name, keys))
         return [(key, record or b"") for key, record in zip(keys, records, strict=True)]
 
     async def _sizes(self, space: Space, *names: str) -> list[list[int]]:

@@ -40,7 +40,7 @@ async def sharding_proxy(server, refuses_mixed_keys):
         async def answer(name, *args):
             if name == b"EVALSHA":
                 return b"-NOSCRIPT No matching script\r\n"
-            if name not in (b"EVAL", b"GET"):
+            if name not in (b"EVAL", b"GET", b"MGET"):
                 return b"-ERR unknown command\r\n"
             keys = args[2 : 2 + int(args[1])] if name == b"EVAL" else args
             places = [sum(re.search(rb"{(.*?)}", key)[1]) % 2 for key in keys]

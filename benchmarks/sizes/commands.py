@@ -81,6 +81,14 @@ def run(command, folder):
     return time.perf_counter() - started, int(done.stdout.split()[-1]) / 1000
 
 
+def simulate_inputs(command, scale, folder):
+    """Those that it reads, if `--only` has skipped the cases that write them."""
+    for writer in (sized(case, scale) for case in CASES if "--out" in case):
+        name = writer.split()[-1]
+        if writer != command and name in command.split() and not (folder / name).exists():
+            run(writer, folder)
+
+
 def tables(only):
     rows = []
     with TemporaryDirectory() as folder, Service() as service:
@@ -88,6 +96,8 @@ def tables(only):
             write_inputs(Path(folder), scale)
         for case in (case for case in CASES if only in case):
             print(case, file=sys.stderr)
+            for scale in (1, 10):
+                simulate_inputs(sized(case, scale), scale, Path(folder))
             (small_s, small_mb), (large_s, large_mb) = (
                 run(sized(case, k).replace("URL", service.url), folder) for k in (1, 10)
             )

@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 
 Begun = Awaitable[Any] | None  # an endpoint that has been called
 
-ANSWER_AT_ONCE = "answer_at_once"  # the key of the protocol's method in the ASGI scope's state
+# The keys of the protocol's methods in the ASGI scope's state.
+ANSWER_AT_ONCE, HAS_LEFT = "answer_at_once", "has_left"
 _CLIENT_LEFT = 499
 _UNMATCHED = "other", "other"  # never a user's text, which would be a series each
 _PIECE_BYTES = 1024 * 1024
@@ -127,7 +128,8 @@ class Gateway:
         async def watch(message: Message) -> None:
             nonlocal status, answered_s, refusal
             if message["type"] == "http.response.start":
-                status, answered_s = message["status"], time.perf_counter()
+                status = _CLIENT_LEFT if _has_left(scope) else message["status"]
+                answered_s = time.perf_counter()
                 size_bytes = int(Headers(raw=message["headers"]).get("content-length", 0))
                 try:
                     if size_bytes > SMALL_ANSWER_BYTES and scope["method"] in READ_METHODS:
@@ -170,6 +172,8 @@ async def _serve_directly(
     except Exception as error:
         log.exception("request failed", extra={"route": route.template})
         raise internal_error() from error
+    if _has_left(scope):
+        raise ClientDisconnect
     at_once = "state" in scope and scope["state"].get(ANSWER_AT_ONCE)
     if at_once and 0 < len(answer) <= SMALL_ANSWER_BYTES and at_once(media.encode(), answer):
         return 200
@@ -181,6 +185,10 @@ async def _serve_directly(
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await _send_body(send, answer)
     return status
+
+
+def _has_left(scope: Scope) -> bool:
+    return "state" in scope and bool(scope["state"][HAS_LEFT]())
 
 
 async def _send_body(send: Send, body: bytes, more: bool = False) -> None:

@@ -21,6 +21,8 @@ class BoundedProtocol(ShortcutProtocol):
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._head_bytes = 0  # received since the last whole head or piece of body
+        self._read_bytes = 0  # of the last read, in which a head may follow another request
+        self._refusal: ApiError | None = None
         self.requests = 0
         if len(self.connections) > self.max_connections:
             self._make_room()
@@ -37,7 +39,9 @@ class BoundedProtocol(ShortcutProtocol):
             oldest.transport.abort()
 
     def data_received(self, data: bytes) -> None:
-        self.idle = False
+        if self._refusal:
+            return
+        self._read_bytes = len(data)
         self._head_bytes += len(data)
         try:
             while data:
@@ -70,12 +74,13 @@ class BoundedProtocol(ShortcutProtocol):
 
     def on_headers_complete(self) -> None:
         if len(self.headers) > MAX_HEADERS or (
-            self._head_bytes > MAX_HEAD_BYTES  # which may count some of the body too
+            self._head_bytes + self._read_bytes > MAX_HEAD_BYTES  # these count more than the head
             and len(self.url) + sum(len(k) + len(v) for k, v in self.headers) > MAX_HEAD_BYTES
         ):
             raise _head_too_large()
         if len(self.pipeline) >= _MAX_PIPELINED:
-            raise overloaded()
+            waiting = f"over {_MAX_PIPELINED} pipelined requests are waiting"
+            raise ApiError("overloaded", f"{waiting}; read their answers before sending more")
         self._head_bytes = 0
         self.requests += 1
         super().on_headers_complete()
@@ -87,21 +92,29 @@ class BoundedProtocol(ShortcutProtocol):
     def retire(self, within: float) -> None:
         """The replica is stopping. Only streams are chunked, and they would never end."""
         super().retire(within)
-        if self.cycle and self.cycle.chunked_encoding and not self.cycle.response_complete:
+        if self.serving and self.serving.chunked_encoding and not self.serving.response_complete:
             self._end(b"0\r\n\r\n")
 
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self._refusal:
+            self._refuse(self._refusal)
+
     def _refuse(self, error: ApiError) -> None:
+        """Whole requests that came before are answered first, since they take effect."""
+        self._hand_over()
+        self._refusal = error.with_traceback(None)
+        if self.serving and not (self.serving.response_complete or self.serving.more_body):
+            return
         response = error_response(error, {"connection": "close"})
         headers = b"".join(b"%b: %b\r\n" % header for header in response.raw_headers)
         self._end(b"%b%b\r\n%b" % (STATUS_LINE[error.status], headers, bytes(response.body)))
 
     def _end(self, last_words: bytes) -> None:
-        self._hand_over()
+        self._abandon()
         if not self.transport.is_closing():
             self.transport.write(last_words)
             self.transport.close()
-        if self.cycle:
-            self.cycle.disconnected = True
 
 
 def _head_too_large() -> ApiError:

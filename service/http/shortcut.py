@@ -9,9 +9,9 @@ from asyncio import Future, Transport
 from functools import partial
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from service.http.gateway import ANSWER_AT_ONCE, Gateway, Shortcut
+from service.http.gateway import ANSWER_AT_ONCE, HAS_LEFT, Gateway, Shortcut
 
 _HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\n\r\n"
 
@@ -24,13 +24,14 @@ class ShortcutProtocol(HttpToolsProtocol):
     """
 
     shortcut: Shortcut | None = None  # a request under way, of which uvicorn knows nothing
+    serving: RequestResponseCycle | None = None  # uvicorn's `cycle` is the last that is pipelined
 
     def connection_made(self, transport: Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.app_state = {ANSWER_AT_ONCE: self._answer_at_once}
+        self.app_state = {ANSWER_AT_ONCE: self._answer_at_once, HAS_LEFT: self._has_left}
         self._gateway = cast(Gateway, self.config.app)
         self.free_since_s = time.monotonic()
-        self.idle = False  # from an answer's end to the next request's first byte
+        self.receiving = True  # a request has begun and is not whole, or there has been none
 
     @property
     def free(self) -> bool:
@@ -39,6 +40,7 @@ class ShortcutProtocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         self._hand_over()
+        self.receiving = True
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
@@ -61,6 +63,7 @@ class ShortcutProtocol(HttpToolsProtocol):
             super().on_body(body)
 
     def on_message_complete(self) -> None:
+        self.receiving = False
         if not (shortcut := self.shortcut):
             return super().on_message_complete()
         shortcut.whole = True
@@ -93,8 +96,22 @@ class ShortcutProtocol(HttpToolsProtocol):
             if shortcut.whole:
                 super().on_message_complete()
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self.serving = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _abandon(self) -> None:
+        """Nothing more is sent for the request under way, which the gateway counts as left."""
+        self._hand_over()
+        if self.serving:
+            self.serving.disconnected = True
+            self.serving.message_event.set()
+
+    def _has_left(self) -> bool:
+        return bool(self.serving and self.serving.disconnected)
+
     def connection_lost(self, exc: Exception | None) -> None:
-        self._hand_over()  # the gateway counts the clients that leave
+        self._abandon()
         super().connection_lost(exc)
 
     def retire(self, within: float) -> None:
@@ -111,13 +128,12 @@ class ShortcutProtocol(HttpToolsProtocol):
         if self.pipeline:
             super().on_response_complete()
         elif not self.transport.is_closing():
-            self.idle = True
             self.flow.resume_reading()
 
     def _answer_at_once(self, content_type: bytes, body: bytes) -> bool:
         """For a request that came through ASGI, whose `send` costs a quarter of a small one."""
         cycle = self.cycle
-        if not cycle.keep_alive or cycle.disconnected or not self._write(content_type, body):
+        if not cycle.keep_alive or not self._write(content_type, body):
             return False
         cycle.response_started = cycle.response_complete = True
         self.on_response_complete()

@@ -21,7 +21,8 @@ async def watch(connections: Iterable[Any], timeout_s: float) -> None:
             connection.transport.abort()
         long_ago_s = time.monotonic() - KEEP_ALIVE_S
         for connection in list(connections):
-            if connection.idle and connection.free_since_s < long_ago_s:
+            idle = connection.free and not connection.receiving
+            if idle and connection.free_since_s < long_ago_s:
                 connection.transport.close()
 
 
@@ -29,5 +30,5 @@ def _waits_for_client(connection: Any) -> bool:
     if connection.flow.write_paused or connection.transport.is_closing():
         return True
     if connection.free:
-        return not connection.idle
+        return bool(connection.receiving)
     return not shortcut.whole if (shortcut := connection.shortcut) else connection.cycle.more_body

@@ -1,9 +1,11 @@
 import json
+import re
 import signal
 import socket
 import time
 from contextlib import ExitStack
 from functools import partial
+from http.client import HTTPResponse
 
 import pytest
 
@@ -26,6 +28,10 @@ def until_closed(connection):
     return b"".join(iter(lambda: connection.recv(65536), b""))
 
 
+def statuses(answers):
+    return [int(status) for status in re.findall(rb"HTTP/1.1 (\d{3}) ", answers)]
+
+
 def test_a_client_that_expects_100_continue_gets_it(connection):
     connection.sendall(HEAD + b"expect: 100-continue\r\nconnection: close\r\n\r\n")
     assert connection.recv(4096).startswith(b"HTTP/1.1 100 ")
@@ -36,8 +42,7 @@ def test_a_client_that_expects_100_continue_gets_it(connection):
 def test_pipelined_requests_are_each_answered(connection):
     last = b"GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n"
     connection.sendall(HEAD + b"\r\n" + BODY + b"DELETE /cells/none HTTP/1.1\r\n\r\n" + last)
-    answers = until_closed(connection).split(b"HTTP/1.1 ")[1:]
-    assert [answer[:3] for answer in answers] == [b"200", b"204", b"200"]
+    assert statuses(until_closed(connection)) == [200, 204, 200]
 
 
 def single(cell_id, start_slot, headers=b"", values=100, **fields):
@@ -79,15 +84,19 @@ def test_an_update_that_expects_100_continue_gets_it(connection, new_id):
     assert until_closed(connection).startswith(b"HTTP/1.1 200 ")
 
 
-def test_a_client_that_leaves_has_only_its_whole_updates_applied(service, new_id):
-    left = partial(service.metric, "slotcast_request_duration_seconds_count", status="499")
-    whole, cut, before = new_id(), new_id(), left()
-    for sent in (b"".join(single(cut, 0))[:-1], b"".join(single(whole, 0))):
-        with socket.create_connection(("127.0.0.1", service.http.base_url.port)) as leaving:
-            leaving.sendall(sent)
-    wait_until(lambda: service.get(f"/cells/{whole}").is_success)
-    assert service.get(f"/cells/{cut}").status_code == 404
-    assert left() == before + 1
+def test_a_client_that_leaves_has_only_its_whole_updates_applied(start, redis):
+    replica = start(Service(redis_url=redis.url))
+    left = partial(replica.metric, "slotcast_request_duration_seconds_count", status="499")
+    behind = b"".join(single("pipelined", 0, b"expect: 100-continue\r\n") + single("behind", 0))
+    sent = b"".join(single("cut", 0))[:-1], b"".join(single("whole", 0)), behind
+    redis.client.client_pause(500)  # so that they have left before their answers are ready
+    for requests in (*sent, b"GET /cells/whole HTTP/1.1\r\n\r\n"):
+        with socket.create_connection(("127.0.0.1", replica.http.base_url.port)) as leaving:
+            leaving.sendall(requests)
+    wait_until(lambda: left() == 4, what="each to be counted as left")
+    listed = {cell["cell_id"] for cell in replica.get("/cells").json()["cells"]}
+    assert listed == {"whole", "pipelined"}
+    assert "Traceback" not in replica.log
 
 
 def test_connections_with_only_updates_are_kept_until_they_stall(start):
@@ -98,6 +107,21 @@ def test_connections_with_only_updates_are_kept_until_they_stall(start):
     assert kept.recv(65536).startswith(b"HTTP/1.1 200 ")
     stalled.sendall(head + body[:-1])
     assert stalled.recv(1) == b""
+    kept.sendall(head + body)
+    assert kept.recv(65536).startswith(b"HTTP/1.1 200 ")
+
+
+def test_a_connection_is_idle_only_once_a_request_is_whole(start):
+    replica = start(Service(client_timeout_s=0.3))
+    address, (head, body) = ("127.0.0.1", replica.http.base_url.port), single("a", 0)
+    kept, stalled = (start(socket.create_connection(address, 30)) for _ in range(2))
+    kept.sendall(head.replace(b"application/json", b"text/plain"))
+    refusal = HTTPResponse(kept)
+    refusal.begin()
+    assert (refusal.status, bool(refusal.read())) == (415, True)
+    kept.sendall(body)
+    stalled.sendall(head + body + head[:20])
+    assert statuses(until_closed(stalled)) == [200]
     kept.sendall(head + body)
     assert kept.recv(65536).startswith(b"HTTP/1.1 200 ")
 
@@ -161,7 +185,27 @@ def test_a_head_past_its_limits_gets_431_without_waiting_for_its_end(connection,
 
 def test_pipelining_is_bounded(connection):
     connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n" * 200)
-    assert until_closed(connection).startswith(b"HTTP/1.1 503 ")
+    answers = until_closed(connection)
+    assert statuses(answers) == [200] * 65 + [503]
+    assert b"64 pipelined requests" in answers
+
+
+@pytest.mark.parametrize(
+    ("wrong", "status"),
+    [
+        (b"}", 400),
+        ("GET /cells/é HTTP/1.1\r\n\r\n".encode(), 400),
+        (HEAD.partition(b"content-length")[0] + b"transfer-encoding: chunked\r\n\r\nzz\r\n", 400),
+        (b"GET /healthz HTTP/1.1\r\nx: " + b"a" * 33_000 + b"\r\n\r\n", 431),
+    ],
+    ids=["stray byte", "raw letter", "bad chunk", "long header"],
+)
+@pytest.mark.parametrize("updates", [1, 2])
+def test_a_refusal_waits_for_the_answers_to_earlier_requests(
+    connection, new_id, wrong, status, updates
+):
+    connection.sendall(b"".join(single(new_id(), 0)) * updates + wrong)
+    assert statuses(until_closed(connection)) == [200] * updates + [status]
 
 
 def test_head_is_answered_without_a_body(service):

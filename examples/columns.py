@@ -29,10 +29,12 @@ with httpx.Client(base_url=sys.argv[1], headers=headers) as service:
             "start_slot": tick * SLOTS,  # one value for all, or a list with one for each
             "reset": tick == 0,
             "preambles": 54,
-            "occupied": occupied.tobytes(),  # cell after cell
+            "occupied": occupied.tobytes(),  # a byte a count, cell after cell
         }
         response = service.post("/slots/columns", content=msgpack.encode(body))
-        answer = msgpack.decode(response.raise_for_status().content)
+        if response.is_error:  # of the whole request, which comes as JSON
+            sys.exit(response.json()["error"]["message"])
+        answer = msgpack.decode(response.content)
         for failed in answer["errors"]:
             print(failed["cell_id"], failed["error"]["message"], file=sys.stderr)
 

@@ -22,6 +22,7 @@ from service.state.rows import row_bytes
 SERIES = ("succeeded", "collided", "occupied")
 _SHAPE = np.array([0, 0, 0, BIN_SLOTS, SLOT_MS])  # the first three become the series' bytes
 _BIN_BYTES = 8
+_WIDE_COUNTS = 32  # of one cell, above 0; fewer could fall so by chance
 _VALUES_PER_STEP = 500  # that take as long to read as a step takes to run
 
 _NUMBERS = TypeAdapter(
@@ -62,8 +63,8 @@ def _column(sent: Any, name: str, binned: list[bool], errors: dict[int, ApiError
                 errors.setdefault(row, error.with_traceback(None))
     elif sent is not None:
         if type(sent) is not bytes or len(sent) % len(column):
-            raise _invalid(f"{name}: should be a bin with as many counts for each cell")
-        block = np.frombuffer(_series(sent, name, binned[0]), np.uint8)
+            raise _invalid(f"{name}: should be a bin of uint8, with as many counts for each cell")
+        block = np.frombuffer(_series(sent, name, binned[0], len(column)), np.uint8)
         return row_bytes(block.reshape(len(column), -1))
     return column
 
@@ -118,7 +119,7 @@ def unpack(
     return values, ends, sums / (updates.slots * scale.preambles)
 
 
-def _series(values: Any, name: str, binned: bool) -> bytes:
+def _series(values: Any, name: str, binned: bool, cells: int = 1) -> bytes:
     if type(values) is list and values:
         if len(values) > MAX_UPDATE_SLOTS:
             raise ApiError(*_too_long())
@@ -135,6 +136,9 @@ def _series(values: Any, name: str, binned: bool) -> bytes:
     elif values in ([], b""):
         raise _invalid(f"{name}: should hold at least one value")
     elif type(values) is bytes:
+        if len(values) >= 4 * _WIDE_COUNTS * cells and _holds_wide_integers(values, cells):
+            wide = "has counts only in every fourth byte, like int32 or int64"
+            raise _invalid(f"{name}: {wide}; send one uint8 for each slot")
         return np.frombuffer(values, np.uint8).astype(float).tobytes() if binned else values
     try:
         numbers = _NUMBERS(values)
@@ -149,6 +153,14 @@ def _series(values: Any, name: str, binned: bool) -> bytes:
             f"{name}[{fractional[0]}]: a count must be a whole number unless bin_slots is over 1"
         )
     return counts.clip(max=255).astype(np.uint8).tobytes()
+
+
+def _holds_wide_integers(sent: bytes, cells: int) -> bool:
+    """Taken as bytes, numpy's default integers would make a full cell look nearly empty."""
+    if len(sent) % (4 * cells):
+        return False
+    words = np.frombuffer(sent, "<u4").reshape(cells, -1)
+    return bool(words.max() < 256 and np.count_nonzero(words, 1).max() >= _WIDE_COUNTS)
 
 
 def _above_preambles(occupied: NDArray[np.float32], options: NDArray[np.float64]) -> ApiError:

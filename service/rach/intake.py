@@ -54,7 +54,8 @@ def from_columns(body: Any) -> Received:
     """From a columnar body. Raises ApiError for whatever is wrong with all of its rows."""
     cell_ids = body.pop("cell_id", None) if type(body) is dict else None
     if type(cell_ids) is not list or not cell_ids:
-        raise ApiError("invalid_value", "cell_id: should be a list of at least one id")
+        no_ids = ApiError("invalid_value", "cell_id: should be a list of at least one id")
+        raise _misshapen("", body) or no_ids
     if len(cell_ids) > MAX_UPDATES:
         raise ApiError("too_large", f"cell_id: at most {MAX_UPDATES} cells a request; send several")
     for name in SHARED_BY_COLUMNS:
@@ -105,7 +106,10 @@ class _Intake:
             name, sent = prefix + field, columns.get(field, default)
             if type(sent) is list and len(sent) != len(rows):
                 lengths = f"{name}: has {len(sent)} values for {len(rows)} cells"
-                raise ApiError("invalid_value", f"{lengths}; send one for all, or one for each")
+                shared = "one bin" if name in counts.SERIES else "one"
+                raise ApiError(
+                    "invalid_value", f"{lengths}; send {shared} for all, or one for each"
+                )
             if name in _COLUMNS:
                 at = slice(None) if type(rows) is range else rows
                 self._table[at, _COLUMNS[name]] = self._checked(name, sent, rows)

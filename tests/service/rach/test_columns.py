@@ -153,7 +153,10 @@ def test_a_failed_row_still_has_the_series_that_it_asked_for(service):
         ({"occupied": bytes(5), "bin_slots": 2}, 422, "occupied"),
         ({"occupied": b""}, 422, "at least one value"),
         ({"occupied": "text"}, 422, "occupied"),
-        ({"occupied": [1, 2, 3]}, 422, "occupied: has 3 values"),
+        ({"occupied": [1, 2, 3]}, 422, "occupied: has 3 values for 2 cells; send one bin"),
+        ({"occupied": np.full((2, 100), 53).tobytes()}, 422, "like int32 or int64"),
+        ({"occupied": np.full((2, 32), 1, np.int32).tobytes()}, 422, "like int32 or int64"),
+        ({"cell_id": None, "updates": []}, 422, "updates: unknown field"),
         ({"occupied": None, "succeeded": bytes(2), "collided": bytes(4)}, 422, "same length"),
         ({"collided": bytes(6)}, 422, "occupied replaces"),
         ({"barring": {"time_s": 4}}, 422, "barring.pass_probability: this field is required"),
@@ -170,6 +173,16 @@ def test_what_is_wrong_with_every_row_refuses_the_request(service, change, statu
     assert response.status_code == status
     assert named in response.json()["error"]["message"]
     assert service.get("/cells/x").status_code == 404
+
+
+def test_wide_integers_fail_alone_and_sparse_bytes_pass(service, new_id):
+    sparse, busy = np.zeros((2, 400), np.uint8)
+    sparse[:124:4], busy[::4], busy[1] = 5, 5, 1
+    series = [each.tobytes() for each in (sparse, np.full(100, 53), busy)]
+    body = GOOD | {"cell_id": [new_id() for _ in series], "occupied": series}
+    answer = post_msgpack(service, "/slots/columns", body)
+    assert answer["next_slot"] == [400, None, 400]
+    assert "uint8" in answer["errors"][0]["error"]["message"]
 
 
 def test_the_example_runs(service):

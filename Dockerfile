@@ -1,9 +1,9 @@
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/slotcast && /opt/slotcast/bin/pip install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 RUN useradd --system --uid 10001 slotcast && install -d -o slotcast /var/lib/slotcast
 COPY --from=build /opt/slotcast /opt/slotcast
 # Listening beyond loopback needs SLOTCAST_API_KEY (or SLOTCAST_NO_AUTH=true).

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
@@ -19,21 +20,21 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# An environment of another Python version is made afresh.
+$(BIN)/python$(VERSION) .venv-peers/bin/python$(VERSION): %/bin/python$(VERSION):
+	$(PYTHON) -m venv --clear $*
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python$(VERSION)
 	$(INSTALL) --editable '.[train,dev]'
 	touch $@ .venv/installed
 
 bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python -m benchmarks.throughput
 
-.venv-peers/installed: benchmarks/peers/requirements.txt constraints.txt
-	$(PYTHON) -m venv .venv-peers
+.venv-peers/installed: benchmarks/peers/requirements.txt constraints.txt | .venv-peers/bin/python$(VERSION)
 	.venv-peers/bin/pip install --quiet --constraint constraints.txt --editable . --requirement $<
 	touch $@

@@ -9,10 +9,10 @@ import time
 from threading import Timer
 
 from harness.cluster import Cluster
+from harness.heads import post_head
 from harness.processes import Redis, Service, wait_until
 
 _TIMEOUT_S = 1  # long enough that a busy machine does not look like a fault
-_HEADERS = "host: 127.0.0.1\r\ncontent-type: application/json\r\n"
 
 
 class Fleet:
@@ -59,9 +59,9 @@ def terminate_replica(chaos):
 
 def _raw_request(chaos):
     body = json.dumps({"updates": chaos.cells.bodies(chaos.cells.groups[0])}).encode()
-    head = f"POST /slots HTTP/1.1\r\n{_HEADERS}content-length: {len(body)}"
+    head = post_head("/slots", len(body)) + b"\r\n"
     port = chaos.rng.choice(chaos.fleet.replicas).http.base_url.port
-    return socket.create_connection(("127.0.0.1", port)), head.encode() + b"\r\n\r\n" + body
+    return socket.create_connection(("127.0.0.1", port)), head + body
 
 
 def client_vanishes(chaos):

@@ -8,7 +8,7 @@ import schemathesis
 def pack(context, value):
     try:
         return msgpack.packb(value)
-    except (OverflowError, UnicodeError):  # an integer past 64 bits, say
+    except OverflowError, UnicodeError:  # an integer past 64 bits, say
         return repr(value).encode()
 
 

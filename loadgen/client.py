@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import httpx
 import msgspec
@@ -15,8 +15,6 @@ import orjson
 
 from loadgen.tally import Tally
 from models.errors import InputError
-
-Item = TypeVar("Item")
 
 _TIMEOUT_S = 10
 _PATIENT_TRIES = 10
@@ -41,7 +39,7 @@ class Target:
 class Connection:
     """One request at a time. Each has a pool of its own: httpx's is quadratic in connections."""
 
-    def __init__(self, http: httpx.AsyncClient, client: "Client") -> None:
+    def __init__(self, http: httpx.AsyncClient, client: Client) -> None:
         self._http, self._client = http, client
 
     async def call(self, method: str, path: str, body: Any = None, msgpack: bool = False) -> Any:
@@ -142,7 +140,7 @@ class Client:
     def now_s(self) -> float:
         return time.perf_counter() - self._started
 
-    async def each(
+    async def each[Item](
         self, items: Iterable[Item], handle: Callable[[Connection, Item], Awaitable[object]]
     ) -> None:
         """Handle the items in order, each on the next free connection."""

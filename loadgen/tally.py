@@ -33,7 +33,7 @@ class Tally:
     def tables(
         self, offered: int, planned_s: float, elapsed_s: float, cpu_s: float
     ) -> list[ResultTable]:
-        def milliseconds(values: "array[float]", percent: float) -> float:
+        def milliseconds(values: array[float], percent: float) -> float:
             return float(np.percentile(values, percent)) * 1000 if values else math.nan
 
         rate = {

@@ -3,18 +3,17 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-Item = TypeVar("Item")
 
-_bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
+_bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 
 
 @contextmanager
-def drawn_on(bars: "Progress") -> Iterator[None]:
+def drawn_on(bars: Progress) -> Iterator[None]:
     token = _bars.set(bars)
     try:
         yield
@@ -23,7 +22,9 @@ def drawn_on(bars: "Progress") -> Iterator[None]:
         bars.stop()
 
 
-def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+def track[Item](
+    items: Iterable[Item], description: str, total: int | None = None
+) -> Iterator[Item]:
     """The items, with a bar that lasts as long as the loop. Loops may nest."""
     bars = _bars.get()
     if bars is None:

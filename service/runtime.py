@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from models.folders.folder import Card, ModelFolder
 from service.errors import ApiError
@@ -19,10 +19,6 @@ from service.state.metrics import StateMetrics
 from service.state.sqlite_store import SqliteStore
 from service.state.store import Store, StoreAwayError
 
-State = TypeVar("State")
-Requests = TypeVar("Requests")
-Answers = TypeVar("Answers")
-Service = TypeVar("Service")
 Task = Callable[[], Awaitable[None]]
 log = logging.getLogger(__name__)
 
@@ -47,7 +43,7 @@ async def _repeat(task: Task, rest_s: float) -> None:
     while True:
         try:
             await task()
-        except (StoreAwayError, ApiError):
+        except StoreAwayError, ApiError:
             pass  # away or overloaded: try again on the next turn
         except Exception:
             log.exception("background task failed")
@@ -83,7 +79,7 @@ class Runtime:
             partial(_repeat, self.events.tidy, _TIDY_EVERY_S),
         ]
 
-    def service(self, build: Callable[["Runtime"], Service]) -> Service:
+    def service[Service](self, build: Callable[[Runtime], Service]) -> Service:
         """The one instance of a class that is built from the runtime."""
         if build not in self._services:
             self._services[build] = build(self)
@@ -96,7 +92,7 @@ class Runtime:
         self.cards[subject] = folder.card
         return folder
 
-    def engine(
+    def engine[State, Requests, Answers](
         self, kind: Kind[State, Requests, Answers], state_size: int = 1
     ) -> Engine[State, Requests, Answers]:
         """A state that is `state_size` times a RACH cell's takes that many places in the cache."""

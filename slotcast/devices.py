@@ -50,7 +50,7 @@ class Simulation:
     devices: Annotated[int, between(1, 10**6)] = 290
     frames: Annotated[int, between(10, 10**5, "Sent by each.")] = 400
 
-    def run(self, seed: int) -> "Log":
+    def run(self, seed: int) -> Log:
         from models.devices.simulation.simulator import simulate
 
         return simulate(self.fleet, self.devices, self.frames, seed)
@@ -66,7 +66,7 @@ class Tables:
         str | None, about("Of times that name none, such as Europe/Paris.", metavar="ZONE")
     ] = None
 
-    def read(self, *paths: Path) -> "Log":
+    def read(self, *paths: Path) -> Log:
         from models.devices.data.files import read_log
 
         return read_log(*paths, mapping=renamed(self.column), timezone=self.timezone)

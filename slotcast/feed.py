@@ -80,7 +80,7 @@ def feed(
             feed_file(feeder, file, reader, options)
 
 
-def _print_answer(_: "Update", answer: dict[str, Any]) -> None:
+def _print_answer(_: Update, answer: dict[str, Any]) -> None:
     print(json_text.dumps(answer, separators=(",", ":")), flush=True)
 
 
@@ -101,7 +101,7 @@ class _Commentary:
         self._timezone = timezone
         self._cells: dict[str, _Story] = defaultdict(_Story)
 
-    def note(self, update: "Update", answer: dict[str, Any]) -> None:
+    def note(self, update: Update, answer: dict[str, Any]) -> None:
         story, congestion = self._cells[answer["cell_id"]], answer["congestion"]
         slot_s = update.settings.slot_ms / 1000
         length_s = (update.end_slot - update.start_slot) * slot_s

@@ -56,7 +56,7 @@ def protect_inputs() -> None:
                 raise InputError(f"{output.name} would overwrite {read}; name another file")
 
 
-def save_model(folder: "ModelFolder", out: Path, **chosen: object) -> Path:
+def save_model(folder: ModelFolder, out: Path, **chosen: object) -> Path:
     """Save it, with the command that trained it on its card. `chosen` adds to the options given.
 
     `/models` serves the card, so FILE stands in for each path.

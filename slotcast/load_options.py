@@ -20,7 +20,7 @@ class LoadOptions:
     seed: Seed = 0
     json: Json = False
 
-    def drive(self, workload: "Workload") -> int:
+    def drive(self, workload: Workload) -> int:
         """Run it and report. The exit status is 1 if any operation failed."""
         from loadgen.client import Target
         from loadgen.run import run

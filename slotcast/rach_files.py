@@ -58,7 +58,7 @@ class CounterFiles:
         given = asdict(self)
         return FileOptions(columns=renamed(given.pop("column")), **given)
 
-    def read(self, paths: Sequence[Path]) -> "list[Trace]":
+    def read(self, paths: Sequence[Path]) -> list[Trace]:
         from models.rach.data.reading import read_traces
         from models.rach.data.traces import describe
 

@@ -49,7 +49,7 @@ class Simulation:
     report_error_db: ReportError = REPORT_ERROR_DB
     seed: Seed = 0
 
-    def run(self) -> "Channels":
+    def run(self) -> Channels:
         from numpy.random import default_rng
 
         from models.repetition.simulation import simulator

@@ -66,7 +66,7 @@ class ScenarioOptions:
     power_offset_db: Annotated[float | None, between(-40, 40, "From 46 dBm.")] = None
     fixed_share: Annotated[float | None, between(0, 1, "Of the UEs, which never move.")] = None
 
-    def described(self, cell: CellOptions) -> "Scenario | None":
+    def described(self, cell: CellOptions) -> Scenario | None:
         """None if no option describes one."""
         from models.timing_advance import units
         from models.timing_advance.simulation.simulator import Scenario
@@ -96,7 +96,7 @@ class LogOptions:
         Literal["dbm", "index", "nr-index"], about("Modems report LTE's index, or NR's.")
     ] = "dbm"
 
-    def read(self, path: Path, cell: CellOptions) -> "Log":
+    def read(self, path: Path, cell: CellOptions) -> Log:
         from models.timing_advance.data.logs import LogFormat, read_log
 
         told = self.timezone, self.ta_unit, self.rsrp_unit, cell.scs_khz or 15, cell.radius_m or 0

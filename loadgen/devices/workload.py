@@ -45,7 +45,7 @@ class Pace:
 
 def _shares(total: int, most: NDArray[np.int64]) -> NDArray[np.int64]:
     """The total, split as evenly as each one's `most` allows."""
-    level = bisect_left(range(total + 1), total, key=lambda each: np.minimum(most, each).sum())
+    level = bisect_left(range(total + 1), total, key=lambda it: int(np.minimum(most, it).sum()))
     shares = np.minimum(most, level)
     shares[np.flatnonzero(shares == level)[: shares.sum() - total]] -= 1
     return np.asarray(shares)

@@ -115,7 +115,7 @@ class Link:
             if response.is_success or answer["error"]["code"] == allowed:
                 return answer
             problem = answer["error"]["message"]
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             problem = "it does not answer as slotcast does"
         hint = "; set SLOTCAST_API_KEY" if response.status_code == 401 else ""
         raise InputError(f"{self.url} gave status {response.status_code}: {problem}{hint}")

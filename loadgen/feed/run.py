@@ -56,7 +56,7 @@ class _Counts:
 
     def updates(self) -> Iterator[Update]:
         """In turn, so that a request holds many cells."""
-        cells = map(_updates, self.first_cells, self._traces)
+        cells = map(_updates, self.first_cells, self._traces, strict=True)
         return heapq.merge(*cells, key=lambda update: update.start_slot * update.settings.slot_ms)
 
 

@@ -77,4 +77,4 @@ def of_mixture(
 def at_levels(quantiles: NDArray[np.float64], levels: NDArray[np.float64]) -> NDArray[np.float64]:
     """Other quantiles [devices, levels], by interpolation."""
     blend = np.stack([np.interp(levels, LEVELS, row) for row in np.eye(len(LEVELS))])
-    return quantiles @ blend
+    return np.asarray(quantiles @ blend)

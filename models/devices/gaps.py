@@ -155,7 +155,7 @@ class Gaps:
     def __len__(self) -> int:
         return len(self.median_s)
 
-    def __getitem__(self, rows: Any) -> "Gaps":
+    def __getitem__(self, rows: Any) -> Gaps:
         return Gaps(
             self.log_ratio[rows], self.kind[rows], self.quartiles[rows], self.median_s[rows]
         )

@@ -8,7 +8,7 @@ import math
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +46,7 @@ _PADDING = _PACKED.pack(*Uplink(math.nan)) * CAPACITY
 UPLINK = np.dtype(
     [(name, f"<{code}") for name, code in zip(Uplink._fields, _PACKED.format[1:], strict=True)]
 )
-Uplinks: TypeAlias = NDArray[np.void]
+type Uplinks = NDArray[np.void]
 pack = _PACKED.pack
 
 
@@ -94,7 +94,7 @@ class History(NamedTuple):
 
     def extended(
         self, uplinks: Sequence[Uplink], joins: Sequence[float] = (), now: float = math.inf
-    ) -> tuple["History", int]:
+    ) -> tuple[History, int]:
         """With these too, and how many of the uplinks were copies. Doubts are judged anew."""
         heard, copies = _add(self.uplinks + self.doubted, uplinks)
         believed, doubted = wild_times.split(heard, now)
@@ -116,7 +116,7 @@ class History(NamedTuple):
         horizon = max(now + wild_times.SLACK_S, *joins)
         return tuple(sorted({*joins, *(at for at in self.joins if at <= horizon)})[-JOINS:])
 
-    def merged(self, other: "History", now: float) -> "History":
+    def merged(self, other: History, now: float) -> History:
         """All that either holds."""
         uplinks = list(map(Uplink._make, _PACKED.iter_unpack(other.uplinks + other.doubted)))
         both = self._replace(silences=silences.union(self.silences, other.silences))

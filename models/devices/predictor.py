@@ -1,7 +1,6 @@
 """From devices' histories to all that is said about them, in one batch."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +28,7 @@ OUTLOOK = np.dtype(
         ("joining", "?"),  # it has joined and never sent, or joins again and again
     ]
 )
-Outlooks: TypeAlias = NDArray[np.void]
+type Outlooks = NDArray[np.void]
 
 _LONGEST_GAP_S = 1e9
 

@@ -58,7 +58,7 @@ class Silences(NamedTuple):
     @classmethod
     def of(
         cls, times: NDArray[np.float64], remembered: Sequence[bytes], since: NDArray[np.float64]
-    ) -> "Silences":
+    ) -> Silences:
         """The gaps between `times` [devices, uplinks] from `since` on, and those remembered."""
         starts = times[:, :-1]
         lengths_s = np.where(starts >= since[:, None], times[:, 1:] - starts, np.nan)

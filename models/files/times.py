@@ -77,7 +77,7 @@ class TimeReader(Reader):
                 self._first_miss.setdefault(order, (lines[row], self._unreadable(values, row)))
         if all(self._misses):
             self._refuse(*self._first_miss[int(self._misses[1] < self._misses[0])])
-        for row in np.flatnonzero(abs(parsed.month_first_s - parsed.day_first_s) > 0)[:1]:
+        for row in np.flatnonzero(abs(parsed.month_first_s - parsed.day_first_s) > 0)[:1].tolist():
             self._first_doubt = self._first_doubt or (lines[row], quoted(values, row))
 
     def _unreadable(self, values: pl.Series, row: int) -> str:

@@ -1,9 +1,8 @@
-"""Turns a trained model into the ONNX that serves it, and keeps its weights."""
+"""Turns a trained network into the ONNX that serves it, and keeps its weights."""
 
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -44,17 +43,3 @@ def to_onnx(
             dynamo=False,
         )
     return buffer.getvalue()
-
-
-def sklearn_to_onnx(
-    model: Any, name: str, input_name: str, features: int, **settings: Any
-) -> bytes:
-    """`settings` go to skl2onnx."""
-    from skl2onnx import convert_sklearn  # slow to import, and not every subject needs it
-    from skl2onnx.common.data_types import FloatTensorType
-
-    inputs = [(input_name, FloatTensorType([None, features]))]
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # skl2onnx's own
-        graph = convert_sklearn(model, name, inputs, **settings)
-    graph.opset_import.sort(key=lambda opset: opset.domain)  # or the fingerprint varies by run
-    return bytes(graph.SerializeToString())

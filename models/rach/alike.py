@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-T = TypeVar("T")
 
 
 def all_alike(table: NDArray[Any]) -> bool:
@@ -15,7 +13,9 @@ def all_alike(table: NDArray[Any]) -> bool:
     return len(table) > 0 and table.tobytes() == table[0].tobytes() * len(table)
 
 
-def once_if_alike(work: Callable[[NDArray[np.float64]], T]) -> Callable[[NDArray[np.floating]], T]:
+def once_if_alike[T](
+    work: Callable[[NDArray[np.float64]], T],
+) -> Callable[[NDArray[np.floating]], T]:
     """Remembers what `work` makes of a table [cells, columns] whose rows are all the same.
 
     The result is shared, so nobody may change it.

@@ -4,8 +4,9 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.rach import layout
 from models.rach.layout import DEMAND_WINDOWS
 
@@ -40,14 +41,12 @@ def capacity_and_safe_share(conditions: NDArray[np.float64]) -> tuple[Any, Any]:
     return capacity, np.where(conditions[..., layout.DETECTABLE] > 0, blind, 1)
 
 
-def allowed(wanted: ArrayLike) -> NDArray[np.float64]:
+def allowed(wanted: Numbers) -> NDArray[np.float64]:
     """The largest allowed factor that is at most `wanted`; never 0, which would hide the demand."""
     return np.take(FACTORS, np.maximum(np.searchsorted(FACTORS, wanted, side="right") - 1, 1))
 
 
-def time_barred(
-    before_s: ArrayLike, in_force: ArrayLike, elapsed_s: ArrayLike
-) -> NDArray[np.float64]:
+def time_barred(before_s: Numbers, in_force: Numbers, elapsed_s: Numbers) -> NDArray[np.float64]:
     """A leaky count of the seconds that each cell has spent barred, after one more update."""
     change_s = np.multiply(np.where(np.less(in_force, 1), 1, -_UNBARRED_WEIGHT), elapsed_s)
     return np.asarray(np.clip(np.add(change_s, before_s), 0, _BARRED_RANGE_S[1]))

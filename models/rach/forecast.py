@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.rach import intervals
 from models.rach.inputs import SLOTTED, Steps
 from models.rach.knots import to_probabilities, to_values
@@ -29,11 +30,11 @@ class Forecast:
     log_demand: NDArray[np.float32]
     arrivals: NDArray[np.float32]  # [cells]: new devices over the last step, of capacity
 
-    def take(self, rows: Any) -> "Forecast":
+    def take(self, rows: Any) -> Forecast:
         return Forecast(self.steps, *(getattr(self, field.name)[rows] for field in _BY_CELL))
 
     @staticmethod
-    def join(parts: Sequence["Forecast"]) -> "Forecast":
+    def join(parts: Sequence[Forecast]) -> Forecast:
         columns = ([getattr(part, field.name) for part in parts] for field in _BY_CELL)
         return Forecast(parts[0].steps, *(np.concatenate(column) for column in columns))
 
@@ -116,7 +117,7 @@ class Forecast:
         _, lower, upper = np.split(_in_counts(values), 3, axis=1)
         return lower, upper
 
-    def probability(self, horizon_slots: ArrayLike) -> NDArray[np.float64]:
+    def probability(self, horizon_slots: Numbers) -> NDArray[np.float64]:
         """Of a congested slot within `layout.warning_slots` of one horizon, or of each cell's."""
         return self.probability_by(self.steps.warning_weights(horizon_slots, self.slot_ms))
 

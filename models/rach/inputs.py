@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.rach import layout
 from models.rach.knots import Knots
 from models.rach.layout import KNOTS
@@ -32,7 +33,7 @@ class Steps(ABC):
     warm_steps: int
 
     @abstractmethod
-    def slots(self, slot_ms: ArrayLike) -> Any:
+    def slots(self, slot_ms: Numbers) -> Any:
         """In a step."""
 
     @abstractmethod
@@ -54,7 +55,7 @@ class Steps(ABC):
         rows[..., 2 * self.parts : self.summed_channels] *= slots[..., None]
         return rows
 
-    def warning_weights(self, horizon_slots: ArrayLike, slot_ms: Floats) -> Floats:
+    def warning_weights(self, horizon_slots: Numbers, slot_ms: Floats) -> Floats:
         """[..., KNOTS]: they read the probability of congestion within `layout.warning_slots`."""
         return self.knots.up_to(layout.warning_slots(horizon_slots, slot_ms), self.slots(slot_ms))
 
@@ -79,7 +80,7 @@ class TimedSteps(Steps):
     _LOW = np.array([4, 1, 1, 1, 0.25, 3, 1, 4, 10])
     _HIGH = np.array([64, 10_240, 1, np.inf, 64, 128, 1, _LONGEST_TRAINED_BARRING_S, 2**19])
 
-    def slots(self, slot_ms: ArrayLike) -> Any:
+    def slots(self, slot_ms: Numbers) -> Any:
         return layout.step_slots(slot_ms)
 
     def window_s(self, slot_ms: Floats) -> Floats:
@@ -128,7 +129,7 @@ class SlotSteps(Steps):
     knots = Knots(range(KNOTS), 1 / STEP_SLOTS)
     warm_steps = 80
 
-    def slots(self, slot_ms: ArrayLike) -> Any:
+    def slots(self, slot_ms: Numbers) -> Any:
         return np.full(np.shape(slot_ms), self.STEP_SLOTS)
 
     def window_s(self, slot_ms: Floats) -> Floats:

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.rach.layout import MAX_HORIZON_SLOTS
 
 _TICKS_PER_STEP = 100
 _TABLED_STEPS = 34  # no warning looks further
 
 
-def interpolation(knot_at: ArrayLike, wanted_at: ArrayLike) -> NDArray[np.float32]:
+def interpolation(knot_at: Numbers, wanted_at: Numbers) -> NDArray[np.float32]:
     """The [knots, wanted] matrix that interpolates linearly, and is flat past the ends."""
     index = np.arange(np.size(knot_at))
     position = np.interp(np.asarray(wanted_at, float), np.asarray(knot_at, float), index)
@@ -29,10 +30,10 @@ class Knots:
         covered = np.maximum(self.steps, first_slot_steps)
         self._up_to = interpolation(covered, ticks / _TICKS_PER_STEP).T.astype(float, order="C")
 
-    def up_to(self, slots: ArrayLike, step_slots: ArrayLike) -> NDArray[np.float64]:
+    def up_to(self, slots: Numbers, step_slots: Numbers) -> NDArray[np.float64]:
         """Weights [..., KNOTS] that read a cumulative probability after so many slots."""
         ticks = np.asarray(np.multiply(slots, _TICKS_PER_STEP) / step_slots, np.intp)
-        return self._up_to.take(ticks, axis=0, mode="clip")
+        return np.asarray(self._up_to.take(ticks, axis=0, mode="clip"))
 
 
 @lru_cache(maxsize=256)

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.folders.folder import ModelFolder
 from models.rach import inputs, layout
 from models.rach.alike import once_if_alike
@@ -28,7 +29,7 @@ class FreshSlots(NamedTuple):
     @staticmethod
     def of_equal_length(
         occupied: NDArray[Any], collided: NDArray[Any], conditions: Floats
-    ) -> "FreshSlots":
+    ) -> FreshSlots:
         """From counts shaped [cells, values]."""
         cells, values = occupied.shape
         counts = np.stack([occupied.ravel(), collided.ravel()])
@@ -65,11 +66,11 @@ class Predictor:
     def blank(self, cells: int) -> NDArray[np.float32]:
         return np.zeros((cells, self.state_floats), np.float32)
 
-    def warm_slots(self, slot_ms: ArrayLike) -> Any:
+    def warm_slots(self, slot_ms: Numbers) -> Any:
         """The slots that a cell must have sent to be `ready`."""
         return self._steps.warm_steps * self._steps.slots(slot_ms)
 
-    def bridged_gap_slots(self, slot_ms: ArrayLike) -> Any:
+    def bridged_gap_slots(self, slot_ms: Numbers) -> Any:
         """The longest gap that a state carries on over: the longest warning, or four steps."""
         warned = layout.warning_slots(layout.MAX_HORIZON_SLOTS, slot_ms)
         return np.maximum(warned, 4 * self._steps.slots(slot_ms))

@@ -131,7 +131,7 @@ class Timetable:
 
     def _came_a_period_ago(self, entry: np.void, burst: Burst, slack_s: float) -> bool:
         near = np.abs(self.history["start_s"] + entry["period_s"] - burst.start_s) < slack_s
-        sizes = np.append(self.history["size"][near][:1], burst.size)
+        sizes = np.array([*self.history["size"][near][:1], burst.size], float)
         return int(bursts.alike(sizes, entry["size"]).sum()) == 2
 
     def _explained(self) -> NDArray[np.bool_]:

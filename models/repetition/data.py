@@ -23,7 +23,7 @@ class Channels:
             np.savez(file, sinr_db=self.sinr_db, reported_db=self.reported_db)
 
     @staticmethod
-    def load(path: Path) -> "Channels":
+    def load(path: Path) -> Channels:
         names = "sinr_db", "reported_db"
         arrays = read_arrays(path, required=names)
         true, reported = (_sinr(path, name, arrays[name]) for name in names)

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+
+from models.arrays import Numbers
 
 Floats = NDArray[np.float64]
 
@@ -24,8 +26,8 @@ PILOTS = 12  # a subframe, in one estimate: two reference symbols on six subcarr
 ESTIMATE_SUBFRAMES = 8  # the most that one estimate averages over
 
 
-def from_db(db: ArrayLike) -> Floats:
-    return np.exp(np.multiply(db, math.log(10) / 10))
+def from_db(db: Numbers) -> Floats:
+    return np.asarray(np.exp(np.multiply(db, math.log(10) / 10)))
 
 
 def to_db(ratio: Floats) -> Floats:
@@ -73,7 +75,7 @@ class Code:
     waterfall_db: Floats  # BLER is a Gaussian tail of this width around the threshold
 
     @classmethod
-    def of(cls, tbs_bits: ArrayLike, repetitions: ArrayLike, bits_a_repetition: int) -> Self:
+    def of(cls, tbs_bits: Numbers, repetitions: Numbers, bits_a_repetition: int) -> Self:
         """Repetitions first lower the code rate to 1/3, and after that add copies."""
         block_bits = np.add(tbs_bits, CRC_BITS)
         sent_bits = np.multiply(repetitions, bits_a_repetition)
@@ -109,7 +111,7 @@ class Code:
     def effective_db(self, sinr_db: Floats) -> Floats:
         """The combined SINR of a flat channel that carries the same mutual information."""
         information = np.interp(to_db(self.combine(from_db(sinr_db))), _SINR_DB, _INFORMATION)
-        return np.interp(information.mean(axis=-1), _INFORMATION, _SINR_DB)  # type: ignore[no-any-return]
+        return np.interp(information.mean(axis=-1), _INFORMATION, _SINR_DB)
 
     def bler(self, sinr_db: Floats) -> Floats:
         """[blocks, subcarriers] to [blocks, counts]."""
@@ -117,6 +119,6 @@ class Code:
         return np.where(self.decodable, gaussian_tail(z), 1.0)
 
 
-def emtc_code(tbs_bits: ArrayLike, repetitions: ArrayLike, subcarriers: int) -> Code:
+def emtc_code(tbs_bits: Numbers, repetitions: Numbers, subcarriers: int) -> Code:
     """For blocks of `tbs_bits` [blocks] on the whole PRBs that hold these subcarriers."""
     return Code.of(np.reshape(tbs_bits, (-1, 1)), repetitions, PRB_BITS * prbs(subcarriers))

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.folders.folder import ModelFolder
 from models.repetition.grants import MAX_SUBCARRIERS
 from models.repetition.link import Floats, emtc_code, gaussian_tail
@@ -38,7 +39,7 @@ def calibrated(
     return np.asarray(np.minimum((cases * probabilities[:, None, None]).sum(axis=0), 1))
 
 
-def fewest(bler: Floats, target_bler: ArrayLike) -> Selection:
+def fewest(bler: Floats, target_bler: Numbers) -> Selection:
     """The first count of `bler` [blocks, counts] that meets the target; failing that, the last."""
     meets = bler <= np.reshape(target_bler, (-1, 1))
     any_meets = meets.any(axis=1)
@@ -76,9 +77,9 @@ class Predictor:
         self,
         method: str,
         sinr_db: Floats,
-        tbs_bits: ArrayLike,
-        repetitions: ArrayLike,
-        error_db: ArrayLike | None = None,
+        tbs_bits: Numbers,
+        repetitions: Numbers,
+        error_db: Numbers | None = None,
     ) -> Floats:
         """[blocks, counts], from reports [blocks, values], block sizes [blocks] and counts.
 

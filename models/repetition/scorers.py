@@ -40,7 +40,7 @@ def _pooling(values: int, parts: int) -> Floats:
 
 def levels_db(sinr_db: Floats, parts: int) -> Floats:
     """[blocks, parts]: the means of equal parts of each sorted report, whatever its length."""
-    return np.sort(sinr_db) @ _pooling(sinr_db.shape[1], parts)
+    return np.asarray(np.sort(sinr_db) @ _pooling(sinr_db.shape[1], parts))
 
 
 def _effective_margin_db(sinr_db: Floats, error_db: Floats, code: Code) -> Floats:

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from skl2onnx.common.data_types import FloatTensorType, Int64TensorType
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVC, LinearSVC
 
-from models.folders.export import sklearn_to_onnx
 from models.folders.folder import ModelFolder, pack_arrays
+from models.folders.sklearn_export import SVM_OUTPUTS, sklearn_to_onnx
 from models.repetition import scorers
 from models.repetition.grants import MIN_TBS_BITS
 from models.repetition.link import Code, Floats, emtc_code, from_db
@@ -31,8 +30,6 @@ _CALIBRATION_ERRORS_DB = (0, 0.5, 1, 1, 2, 3)
 # A curve fits the mean of the scenarios. So much wider, it covers the worst of them.
 _CAUTION = {"auto": 1.12, "lut": 1.08, "knn": 1.08, "svm-linear": 1.08, "svm-rbf": 1.25}
 _FLAT_CAUTION = 1.1  # for `auto`'s share of the report's error, which counts most on a flat channel
-# skl2onnx would declare one score, where ONNX Runtime gives one for each class.
-_SVM_OUTPUTS = [("label", Int64TensorType([None])), ("scores", FloatTensorType([None, 2]))]
 
 
 class Blocks(NamedTuple):
@@ -88,7 +85,7 @@ def _fit_classifiers(groups: list[Blocks]) -> dict[str, bytes]:
     rbf = SVC(C=300, gamma=0.02).fit(inputs, decoded)
     return {
         "knn.onnx": _to_onnx(knn, options={"optim": "cdist"}),
-        "svm-linear.onnx": _to_onnx(linear, options={"raw_scores": True}, final_types=_SVM_OUTPUTS),
+        "svm-linear.onnx": _to_onnx(linear, options={"raw_scores": True}, final_types=SVM_OUTPUTS),
         "svm-rbf.onnx": _to_onnx(rbf, options={"raw_scores": True, "zipmap": False}),
     }
 

@@ -40,7 +40,7 @@ def _repeats(places: NDArray[np.int64]) -> NDArray[np.int64]:
     """For sorted places: how many before each are the same."""
     position = np.arange(len(places))
     starts = np.concatenate([[True], places[1:] != places[:-1]])
-    return position - np.maximum.accumulate(position * starts)
+    return np.asarray(position - np.maximum.accumulate(position * starts))
 
 
 def merge(kept: Records, fresh: Records, latest_s: float = np.inf) -> Records:

@@ -45,7 +45,7 @@ class Queries:
         past_dbm: Floats,
         age_s: Floats | None,
         count: Any = HISTORY,
-    ) -> "Queries":
+    ) -> Queries:
         """The past is [queries, steps], oldest first; each query knows its last `count` steps."""
         ages = np.full(past_m.shape, NO_AGE) if age_s is None else age_s
         past = np.stack([past_m, past_dbm, ages], axis=2, dtype=np.float32)[:, ::-1][:, :HISTORY]
@@ -61,15 +61,15 @@ class Queries:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: Any) -> "Queries":
+    def __getitem__(self, rows: Any) -> Queries:
         return Queries(self.rows[rows])
 
-    def given(self, column: int | slice, values: Any) -> "Queries":
+    def given(self, column: int | slice, values: Any) -> Queries:
         rows = self.rows.copy()
         rows[:, column] = values
         return Queries(rows)
 
-    def limited(self, tolerance_cp: Any, max_speed_mps: Any = None) -> "Queries":
+    def limited(self, tolerance_cp: Any, max_speed_mps: Any = None) -> Queries:
         limited = self.given(TOLERANCE, tolerance_cp * units.CP_STEPS)
         if max_speed_mps is not None:
             limited.rows[:, TRAVEL] = np.vectorize(travel_m)(max_speed_mps, self.held_age_s)
@@ -83,7 +83,7 @@ class Queries:
     @property
     def cannot_be_wrong(self) -> NDArray[np.bool_]:
         """Whether the UE is too slow to have left its held TA's tolerance."""
-        return self.rows[:, TRAVEL] + self.step_m / 2 <= self.tolerance_m
+        return np.asarray(self.rows[:, TRAVEL] + self.step_m / 2 <= self.tolerance_m)
 
     @property
     def step_m(self) -> Floats:

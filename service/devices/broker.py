@@ -32,7 +32,7 @@ class Broker:
     client_id: str  # the broker keeps what this client has yet to acknowledge
 
     @classmethod
-    def of(cls, settings: Settings) -> "Broker | None":
+    def of(cls, settings: Settings) -> Broker | None:
         if settings.mqtt_url is None:
             if settings.mqtt_password or settings.mqtt_ca:
                 unused = option("mqtt_ca" if settings.mqtt_ca else "mqtt_password")
@@ -48,7 +48,7 @@ class Broker:
             if not all(map(_TOPIC_FILTER.fullmatch, topics)):
                 raise ValueError
             host.encode("idna")
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise InputError(
                 f"{option('mqtt_url')} should be like mqtts://user@host:8883, with no query but "
                 "topic=FILTER and client_id=NAME; give the password in SLOTCAST_MQTT_PASSWORD"

@@ -46,7 +46,7 @@ class Device(msgspec.Struct, array_like=True, gc=False):
         joins = (*self.earlier_joins, self.joined_at) if self.joined_at else ()
         return History(self.uplinks, self.doubted, self.silences, joins)
 
-    def with_history(self, new: History) -> "Device":
+    def with_history(self, new: History) -> Device:
         """A copy that has yet to be given its outlook."""
         copy = replace(self, model="", uplinks=new.uplinks, doubted=new.doubted)
         copy.silences, copy.earlier_joins = new.silences, new.joins[:-1]

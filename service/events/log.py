@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -15,8 +15,6 @@ from service.events.shared_cursor import SharedCursor
 from service.state import clock
 from service.state.link import StoreLink
 from service.state.store import EventQuery, StoreAwayError, StoredEvent
-
-T = TypeVar("T")
 
 EVENT_TYPES = (
     "congestion.started",
@@ -140,7 +138,7 @@ class EventLog:
                 found += await self._ask(self._store.find, query._replace(type=type_name))
         return [_logged(*row) for row in sorted(found, reverse=query.newest_first)[: query.limit]]
 
-    async def _ask(self, method: Callable[..., Awaitable[T]], *args: Any) -> T:
+    async def _ask[T](self, method: Callable[..., Awaitable[T]], *args: Any) -> T:
         try:
             return await self._link.query(method, *args)
         except StoreAwayError:

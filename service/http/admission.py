@@ -17,7 +17,7 @@ _TURNS = 3  # enough to parse one large body while another waits for the store
 _LONG_WORK_S = 0.05
 _LONG_PLACES = 4  # one runs, and the others wait for it
 
-_claim: ContextVar["Claim"] = ContextVar("claim")
+_claim: ContextVar[Claim] = ContextVar("claim")
 
 
 def check_size(size_bytes: int) -> None:

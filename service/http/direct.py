@@ -6,7 +6,7 @@ FastAPI documents it.
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from fastapi import Header
 from pydantic import TypeAdapter, ValidationError
@@ -14,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 from service.errors import invalid
 from service.http.bodies import JSON, decode
 
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Awaitable[Any]])
 Media = Annotated[str, Header(alias="content-type", include_in_schema=False)]
 
 
@@ -24,11 +23,11 @@ class Direct:
     lenient_query: bool
 
     @staticmethod
-    def of(endpoint: object) -> "Direct | None":
+    def of(endpoint: object) -> Direct | None:
         return getattr(endpoint, "direct", None)
 
 
-def direct(
+def direct[Endpoint: Callable[..., Awaitable[Any]]](
     media: tuple[str, ...] = (JSON,), lenient_query: bool = False
 ) -> Callable[[Endpoint], Endpoint]:
     """Opts a POST route in; put it under the route's decorator. The route may have no `Depends`.

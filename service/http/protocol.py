@@ -38,7 +38,7 @@ class BoundedProtocol(ShortcutProtocol):
         else:
             oldest.transport.abort()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         if self._refusal:
             return
         self._read_bytes = len(data)
@@ -81,6 +81,10 @@ class BoundedProtocol(ShortcutProtocol):
         if len(self.pipeline) >= _MAX_PIPELINED:
             waiting = f"over {_MAX_PIPELINED} pipelined requests are waiting"
             raise ApiError("overloaded", f"{waiting}; read their answers before sending more")
+        # uvicorn checks this too, but would see a request on the shortcut only once it had run.
+        hosts = [name for name, _ in self.headers].count(b"host")
+        if hosts != 1 and (hosts or self.parser.get_http_version() == "1.1"):
+            raise ApiError("malformed_request", "send exactly one Host header")
         self._head_bytes = 0
         self.requests += 1
         super().on_headers_complete()

@@ -47,7 +47,7 @@ def pack(
         errors.setdefault(row, ApiError(*problem))
     if (told := sent.get("occupied")) is not None:
         options[:, SPLIT_KNOWN] = [it is None for it in told] if type(told) is list else False
-        succeeded = list(map(operator.add, succeeded, occupied))
+        succeeded = list(map(operator.add, succeeded, occupied, strict=True))
         collided = list(map(bytes.ljust, collided, map(len, occupied), repeat(b"\0")))
     return slots, work, succeeded, collided
 
@@ -107,7 +107,9 @@ def unpack(
     if binned.count(binned[0]) == len(binned):
         flat = np.frombuffer(b"".join(series), float if binned[0] else np.uint8)
     else:
-        flat = np.concatenate(list(map(np.frombuffer, series, ["Bd"[each] for each in binned] * 2)))
+        flat = np.concatenate(
+            list(map(np.frombuffer, series, ["Bd"[each] for each in binned] * 2, strict=True))
+        )
     values = flat.astype(np.float32).reshape(2, -1)
     occupied, lengths = values[0], updates.slots // scale.bin_slots
     occupied += values[1]
@@ -129,7 +131,7 @@ def _series(values: Any, name: str, binned: bool, cells: int = 1) -> bytes:
         try:
             if not binned and (packed := _to_msgpack(values)[head_bytes:]).isascii():
                 return packed
-        except (OverflowError, RecursionError, TypeError):
+        except OverflowError, RecursionError, TypeError:
             pass
     elif values is None:
         return b""

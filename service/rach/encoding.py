@@ -95,7 +95,7 @@ def as_rows(reply: Reply, forms: Sequence[Form] | None, **more: Sequence[Any]) -
 
 def _transposed(columns: Columns) -> list[Any]:
     lists = [_transposed(each) if type(each) is dict else each for each in columns.values()]
-    return list(map(_object_with(tuple(columns)), *lists))
+    return list(map(_object_with(tuple(columns)), *lists, strict=True))
 
 
 @cache

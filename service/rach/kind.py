@@ -128,7 +128,8 @@ class CellKind(Kind[bytes, Updates, Answers]):
     def statuses(self, cells: Cells, now: float, scale: Scale) -> NDArray[np.object_]:
         warm = cells["tracking"]["seen_slots"] >= scale.warm_slots
         stale = now >= cells["updated_at"] + scale.silent_after_s
-        return _STATUSES.take(np.where(stale, 2, warm & (cells["model"] == self._format.model)))
+        ready = warm & (cells["model"] == self._format.model)
+        return np.asarray(_STATUSES.take(np.where(stale, 2, ready)))
 
     def wake(self, states: list[bytes], now: float) -> Applied[bytes, None]:
         cells, states = record.heads(states), states.copy()

@@ -28,8 +28,8 @@ class Plan(NamedTuple):
 
 def plan(cells: Cells, updates: Updates, scale: Scale, expiry_s: float) -> Plan:
     slots, reset, next_slot = updates.slots, updates.reset, cells["next_slot"]
-    seeds = map(xxh3_64_intdigest, updates.second, scale.digest_seeds)
-    digests = map(xxh3_64_intdigest, updates.first, seeds)
+    seeds = map(xxh3_64_intdigest, updates.second, scale.digest_seeds, strict=True)
+    digests = map(xxh3_64_intdigest, updates.first, seeds, strict=True)
     digest = np.fromiter(digests, np.uint64, len(slots)).astype(np.uint32)
     ahead = updates.start_slot - next_slot
     if not (np.count_nonzero(ahead) or np.count_nonzero(reset)):

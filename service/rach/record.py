@@ -83,4 +83,4 @@ class RecordFormat:
 
 
 def pack(cells: Cells, timetables: Sequence[bytes]) -> list[bytes]:
-    return list(map(operator.add, row_bytes(cells), timetables))
+    return list(map(operator.add, row_bytes(cells), timetables, strict=True))

@@ -32,7 +32,7 @@ def _is_long(update: Any) -> bool:
     try:
         values = len(update.get("occupied") or update["succeeded"])
         return bool(update.get("bin_slots", 1) > _SHARED_SLOTS / values)
-    except (AttributeError, KeyError, TypeError, ZeroDivisionError):
+    except AttributeError, KeyError, TypeError, ZeroDivisionError:
         return False
 
 

@@ -22,7 +22,7 @@ class Summary(Table):
     burst_probability: NDArray[np.float32]
 
     @staticmethod
-    def of(kind: CellKind, cell_ids: list[str], records: list[bytes]) -> "Summary":
+    def of(kind: CellKind, cell_ids: list[str], records: list[bytes]) -> Summary:
         cells = record.heads(records)
         status = kind.statuses(cells, clock.now(), kind.scale(cells["options"]))
         risk, updated_at = cells["risk"].copy(), cells["updated_at"].copy()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct
@@ -10,7 +10,6 @@ from msgspec.structs import astuple
 
 from service.errors import ApiError
 
-Answers = TypeVar("Answers")
 Rows = slice | list[int]
 
 _FEW_ROWS = 64
@@ -55,7 +54,7 @@ class Table(Struct):
         return cls(*map(join, zip(*map(astuple, parts), strict=True)))
 
 
-class Outcome(Struct, Generic[Answers]):
+class Outcome[Answers](Struct):
     """A batch's answers. A row that is in `errors` has one too, which means nothing."""
 
     answers: Answers
@@ -68,7 +67,7 @@ class Outcome(Struct, Generic[Answers]):
             raise self.errors[min(self.errors)]
         return self
 
-    def take(self, rows: Rows) -> "Outcome[Answers]":
+    def take(self, rows: Rows) -> Outcome[Answers]:
         errors = self.errors
         if errors:
             taken = range(len(self.durable))[rows] if isinstance(rows, slice) else rows
@@ -76,7 +75,7 @@ class Outcome(Struct, Generic[Answers]):
         return Outcome(take(self.answers, rows), errors or {}, take(self.durable, rows))
 
     @classmethod
-    def join(cls, parts: Sequence["Outcome[Answers]"]) -> "Outcome[Answers]":
+    def join(cls, parts: Sequence[Outcome[Answers]]) -> Outcome[Answers]:
         errors: dict[int, ApiError] = {}
         durable: list[bool] = []
         for part in parts:

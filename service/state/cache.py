@@ -2,16 +2,13 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from service.state.envelope import NO_TOKEN
 from service.state.kind import Event
 
-State = TypeVar("State")
-
 
 @dataclass(slots=True)
-class Entry(Generic[State]):
+class Entry[State]:
     # When this replica began the state, or took it from the store. Whatever the replica has
     # written under the key since then is a past of this state, and is safe to overwrite.
     since: float
@@ -24,7 +21,7 @@ class Entry(Generic[State]):
     written: bool = False  # since eviction last came round to it
 
 
-class Cache(Generic[State]):
+class Cache[State]:
     """Evicts an entry that has not been written lately, and never one that the store lacks."""
 
     def __init__(self, capacity: int) -> None:

@@ -5,7 +5,7 @@ holds another token than expected is worked out again from that record.
 """
 
 from collections.abc import Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from service.errors import ApiError, overloaded, store_away
 from service.state import clock
@@ -18,13 +18,11 @@ from service.state.metrics import KindMetrics
 from service.state.records import Records
 from service.state.store import Space, StoreAwayError, Writes
 
-State = TypeVar("State")
-
 _ATTEMPTS = 16
 _UNSAVED_EVENTS = 64  # for each stream
 
 
-class Committer(Generic[State]):
+class Committer[State]:
     def __init__(
         self,
         kind: Kind[State, Any, Any],

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from service.state import clock
 from service.state.batches import Outcome
@@ -15,13 +15,11 @@ from service.state.rounds import Rounds
 from service.state.shared import SharedValue
 from service.state.store import StoreAwayError
 
-State = TypeVar("State")
-
 _WOKEN_AT_ONCE = 1024
 _LEAST_REST_S = 0.01  # or a stream that stays due would be woken without end
 
 
-class Deadlines(Generic[State]):
+class Deadlines[State]:
     def __init__(
         self,
         kind: Kind[State, Any, Any],

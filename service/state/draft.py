@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -11,8 +11,6 @@ from service.state import envelope
 from service.state.cache import Entry
 from service.state.kind import Applied, Event, Kind
 from service.state.store import StoredEvent, Writes
-
-State = TypeVar("State")
 
 _PUT_OFF_S = 2  # an update moves a stored deadline only when it is this near
 
@@ -26,7 +24,7 @@ class Action(NamedTuple):
     wakes: bool = False
 
 
-class Draft(Generic[State]):
+class Draft[State]:
     def __init__(
         self,
         action: Action,

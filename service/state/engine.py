@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from service.errors import ApiError, store_away
 from service.state import clock
@@ -21,10 +21,6 @@ from service.state.metrics import StateMetrics
 from service.state.rounds import TURN_COST, Rounds
 from service.state.store import Counts, StoreAwayError
 
-State = TypeVar("State")
-Requests = TypeVar("Requests")
-Answers = TypeVar("Answers")
-
 _SCANNED_AT_ONCE = 500
 _AUDITED_AT_ONCE = 512
 _WALKED_AT_ONCE = 4096
@@ -36,7 +32,7 @@ _DELETE = Action(
 )
 
 
-class Engine(Generic[State, Requests, Answers]):
+class Engine[State, Requests, Answers]:
     def __init__(
         self,
         kind: Kind[State, Requests, Answers],

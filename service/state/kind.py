@@ -2,15 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
 from service.errors import ApiError
-
-State = TypeVar("State")
-Requests = TypeVar("Requests")
-Answers = TypeVar("Answers")
 
 
 class Event(Struct, frozen=True):
@@ -21,7 +17,7 @@ class Event(Struct, frozen=True):
     time: float = 0  # Unix seconds; the engine turns 0 into now
 
 
-class Applied(Struct, Generic[State, Answers]):
+class Applied[State, Answers](Struct):
     """What a batch does. Every sequence has an item for each row, refused or not."""
 
     states: Sequence[State | None]  # the very same object leaves a stream as it is
@@ -33,7 +29,7 @@ class Applied(Struct, Generic[State, Answers]):
     marks: Sequence[str] = ()  # one of the kind's marks, or ""
 
 
-class Kind(ABC, Generic[State, Requests, Answers]):
+class Kind[State, Requests, Answers](ABC):
     """A State is anything that msgspec encodes. Requests and Answers are lists, or `Table`s.
 
     No method may change anything, metrics included: each can run again on a newer state.

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from typing import ParamSpec, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -12,8 +11,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from service.metrics import LATENCY_BUCKETS_S, AtScrape
 from service.state.store import Store, StoreAwayError, StoreSetupError
 
-P = ParamSpec("P")
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _QUERIES_AT_ONCE = 4
@@ -42,7 +39,9 @@ class StoreLink:
     def up_for_s(self) -> float:
         return time.monotonic() - self._changed_at if self.up else 0
 
-    async def call(self, method: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def call[**P, T](
+        self, method: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Call one of the store's methods. No request waits on a store known to be away."""
         if not self.up:
             raise StoreAwayError
@@ -55,7 +54,7 @@ class StoreLink:
         self._seconds.observe(time.perf_counter() - started)
         return result
 
-    async def query(
+    async def query[**P, T](
         self, method: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """As `call`, for all but rounds. These take turns, so none can crowd out an update."""

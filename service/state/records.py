@@ -3,7 +3,7 @@
 import logging
 import os
 import struct
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from service.errors import ApiError
 from service.state import clock, envelope
@@ -12,13 +12,12 @@ from service.state.envelope import NO_TOKEN
 from service.state.kind import Kind
 from service.state.metrics import KindMetrics
 
-State = TypeVar("State")
 log = logging.getLogger(__name__)
 
 _TOKEN = struct.Struct("<8sd")  # the writer, and when it wrote
 
 
-class Records(Generic[State]):
+class Records[State]:
     def __init__(
         self, kind: Kind[State, Any, Any], cache: Cache[State], metrics: KindMetrics
     ) -> None:

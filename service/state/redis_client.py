@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from hashlib import sha1
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import hiredis
@@ -23,7 +23,6 @@ from redis.backoff import NoBackoff
 
 from service.state.store import StoreAwayError, StoreSetupError
 
-T = TypeVar("T")
 Argument = bytes | str | int | float
 
 TAGS = 16
@@ -85,7 +84,7 @@ class RedisClient:
             pool = ConnectionPool.from_url(url, **_options(None))
             self._new_connection = partial(pool.connection_class, **pool.connection_kwargs)
             self._idle: list[AbstractConnection] = [self._new_connection()]  # checks the options
-        except (ValueError, TypeError):  # its message may quote part of the password
+        except ValueError, TypeError:  # its message may quote part of the password
             raise StoreSetupError(
                 "--redis-url should look like redis://:password@host:6379/0 (or rediss://, "
                 "unix://), with special characters in the password percent-encoded"
@@ -190,7 +189,7 @@ class RedisClient:
         if self.sharded:
             try:
                 await self._send(("CLUSTER", "SLOTS"))
-            except (exceptions.ResponseError, exceptions.ConnectionError):
+            except exceptions.ResponseError, exceptions.ConnectionError:
                 return
             # Its own timeouts make the client look for a failed master's successor.
             self._cluster = RedisCluster.from_url(
@@ -228,7 +227,7 @@ def _passes(error: Exception) -> bool:
     return not any(words in str(error).lower() for words in lasting)
 
 
-async def bounded(call: Awaitable[T], timeout_s: float) -> T:
+async def bounded[T](call: Awaitable[T], timeout_s: float) -> T:
     """Time out in several ticks, so that one stall of our own loop is not blamed on Redis."""
     loop = asyncio.get_running_loop()
 
@@ -251,7 +250,7 @@ async def bounded(call: Awaitable[T], timeout_s: float) -> T:
         timer.cancel()
 
 
-async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+async def together[T](calls: Iterable[Awaitable[T]]) -> list[T]:
     """Run calls at once, and let every one end before a failure is raised."""
     first, *others = calls
     if not others:

@@ -5,15 +5,12 @@ import itertools
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Struct
 
 from service.errors import ApiError, overloaded
 from service.state.batches import Outcome, join, take
-
-Operation = TypeVar("Operation")
-Result = TypeVar("Result")
 
 # Does a round: its keys, and its batch of requests.
 Run = Callable[[list[str], Any], Awaitable[Outcome[Any]]]
@@ -203,7 +200,7 @@ def _last_taken(job: _Job, count: int) -> Any:
     return take(job.requests, slice(job.next_row - count, job.next_row))
 
 
-class Batcher(Generic[Operation, Result]):
+class Batcher[Operation, Result]:
     """Gathers single operations, which have no key, into calls of `run`: one call at a time."""
 
     def __init__(

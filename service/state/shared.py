@@ -1,7 +1,6 @@
 """A small value that all replicas share through the store."""
 
 import os
-from typing import Generic, TypeVar
 
 import msgspec
 
@@ -9,12 +8,10 @@ from service.state import clock, envelope
 from service.state.link import StoreLink
 from service.state.store import Space, Writes
 
-Value = TypeVar("Value")
-
 _SPACE = Space("shared", ttl_s=10 * 365 * 86400)
 
 
-class SharedValue(Generic[Value]):
+class SharedValue[Value]:
     """Both methods may raise StoreAwayError."""
 
     def __init__(self, link: StoreLink, name: str, value_type: type[Value]) -> None:

@@ -11,20 +11,18 @@ import sqlite3
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from service.state.sqlite_repair import repair
 from service.state.sqlite_schema import SCHEMA, counting
 from service.state.store import StoreAwayError, StoreSetupError
 
-T = TypeVar("T")
-
 _LOCK_POLL_S = 0.001
 _OPENING_S = 3  # calls wait this long for a repair, and after that it is an outage
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+# Some builds of SQLite leave deleted rows in free pages, from which a repair would bring them back.
 _SERVING = """PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216;
-    PRAGMA busy_timeout = 0"""
+    PRAGMA secure_delete = ON; PRAGMA busy_timeout = 0"""
 
 
 def _code(error: Exception) -> int:
@@ -40,7 +38,7 @@ class SqliteFile:
         self._inode = 0  # of the file that was opened
         self._damaged = False
 
-    async def run(self, work: Callable[[sqlite3.Connection], T], writes: bool = True) -> T:
+    async def run[T](self, work: Callable[[sqlite3.Connection], T], writes: bool = True) -> T:
         """Do `work` in a transaction."""
         give_up_at, reopened = time.monotonic() + self._timeout_s, False
         while True:
@@ -115,7 +113,9 @@ class SqliteFile:
             os.close(folder)
 
     def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self.path, _OPENING_S, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self.path, timeout=_OPENING_S, isolation_level=None, check_same_thread=False
+        )
         try:
             db.executescript(SCHEMA + counting() + _SERVING)
         except sqlite3.Error:

@@ -1,7 +1,7 @@
 """POST questions about UEs' TAs, or TAs that were granted."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel, ValidationError
@@ -15,12 +15,10 @@ from service.timing_advance.answers import Answer
 from service.timing_advance.schemas import Observation, Question
 from service.timing_advance.service import Receipt, TimingAdvanceService
 
-Body = TypeVar("Body", bound=BaseModel)
-
 _RESULT_BYTES, _REQUEST_S = 350, 2e-5  # of one request in a bulk
 
 
-async def _each_alone(
+async def _each_alone[Body: BaseModel](
     model: type[Body],
     requests: Sequence[Any],
     handle: Callable[[list[Body]], Awaitable[list[dict[str, Any] | ApiError]]],

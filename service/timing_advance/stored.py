@@ -60,7 +60,7 @@ class Cell(msgspec.Struct, array_like=True, dict=True):
 
     def adding(
         self, records: observations.Records, watched: movement.Records, now: float = np.inf
-    ) -> "Cell":
+    ) -> Cell:
         """Itself, if nothing is new."""
         packed = observations.merge(self.records, records, now + CLOCK_SLACK_S).tobytes()
         moves = movement.merge(self.watched, watched).tobytes()

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from harness.cells import post, post_bulk, update
+from harness.heads import post_head
 from harness.processes import Service, wait_until
 
 
@@ -60,9 +61,8 @@ def test_clients_that_do_not_read_large_answers_are_refused_early_and_then_dropp
     def ask(batch):
         wide = update(0, 1, horizon_slots=400, coverage=0.9)
         body = json.dumps({"updates": [wide | {"cell_id": f"{batch}-{n}"} for n in range(2000)]})
-        head = "POST /slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: "
         connection = start(connect(replica))
-        connection.sendall(f"{head}{len(body)}\r\n\r\n{body}".encode())
+        connection.sendall(post_head("/slots", len(body)) + b"\r\n" + body.encode())
         return connection
 
     statuses = [int(connection.recv(12)[9:]) for connection in [ask(n) for n in range(18)]]
@@ -93,15 +93,14 @@ def test_past_the_limit_the_longest_idle_connection_makes_room(start):
     idle = [start(connect(replica)) for _ in range(3)]
     assert replica.get("/healthz").status_code == 200
     assert idle[0].recv(1) == b""
-    idle[1].sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+    idle[1].sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n")
     assert idle[1].recv(12) == b"HTTP/1.1 200"
 
 
 def test_a_connection_in_the_middle_of_an_update_does_not_make_room(start):
     replica, body = start(Service(max_connections=3)), json.dumps(update(0, 100)).encode()
-    head = b"POST /cells/a/slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: %d"
     busy, idle = (start(connect(replica)) for _ in range(2))
-    busy.sendall(head % len(body) + b"\r\n\r\n")
+    busy.sendall(post_head("/cells/a/slots", len(body)) + b"\r\n")
     replica.get("/healthz")
     start(connect(replica))
     assert idle.recv(1) == b""

@@ -7,6 +7,7 @@ import pytest
 
 from harness import chaos, faults
 from harness.cells import post, post_bulk, redis_key, update
+from harness.heads import post_head
 from harness.processes import Service, slotcast
 from service.state.sqlite_pages import PAGE_BYTES
 
@@ -102,7 +103,9 @@ def test_after_kill_9_and_a_zeroed_page_all_other_cells_go_on(start, service, ne
     post_all(0, 100)
     victim.stop(signal.SIGTERM)
     with (tmp_path / "state.sqlite3").open("r+b") as file:
-        page = file.read().index(b"cellcell-100A") // PAGE_BYTES  # space, key, the expiry's start
+        pages = iter(lambda: file.read(PAGE_BYTES), b"")
+        # A table's leaf, and not an index's, with the space, the key and the expiry's first byte.
+        page = [it[0] == 0x0D and b"cellcell-100A" in it for it in pages].index(True)
         os.pwrite(file.fileno(), bytes(PAGE_BYTES), page * PAGE_BYTES)
     victim.start()
     answers = post_all(0, 100)
@@ -129,14 +132,14 @@ def test_a_store_that_cannot_be_written_stops_the_start(redis):
 def test_stalled_clients_are_dropped_and_idle_ones_kept(start):
     replica = start(Service(client_timeout_s=0.3))
     address = "127.0.0.1", replica.http.base_url.port
-    head = b"POST /slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 99\r\n\r\n"
+    head = post_head("/slots", 99) + b"\r\n"
     idle, *stalled = (start(socket.create_connection(address, timeout=30)) for _ in range(4))
-    idle.sendall(b"DELETE /cells/a HTTP/1.1\r\n\r\n")
+    idle.sendall(b"DELETE /cells/a HTTP/1.1\r\nhost: localhost\r\n\r\n")
     assert b"204" in idle.recv(4096)
     for connection, sent in zip(stalled, (b"", head[:20], head + b"{"), strict=True):
         connection.sendall(sent)
     assert [connection.recv(1) for connection in stalled] == [b""] * 3
-    idle.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+    idle.sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n")
     assert b"200" in idle.recv(4096)
     assert '"error"' not in replica.log
 
@@ -148,9 +151,9 @@ def test_an_idle_connection_is_closed_in_the_end_and_a_stream_is_not(start):
     address = "127.0.0.1", start(replica).http.base_url.port
     streaming, idle = (start(socket.create_connection(address, timeout=30)) for _ in range(2))
     for connection in (streaming, idle):
-        connection.sendall(b"DELETE /cells/a HTTP/1.1\r\n\r\n")
+        connection.sendall(b"DELETE /cells/a HTTP/1.1\r\nhost: localhost\r\n\r\n")
         assert b"204" in connection.recv(4096)
-    streaming.sendall(b"GET /events/stream HTTP/1.1\r\n\r\n")
+    streaming.sendall(b"GET /events/stream HTTP/1.1\r\nhost: localhost\r\n\r\n")
     assert idle.recv(1) == b""
     post(replica, "a", update(0, 6800))
     assert any(b"congestion.started" in line for line in start(streaming.makefile("rb")))

@@ -76,7 +76,7 @@ def read_into(
         naming = f"{option('column')} {absent[0]}=HEADER"
         table.notes.append(f"No column for {', '.join(absent)}; name any as in {naming}.")
     frames = uplinks["payload_bytes"].tolist(), uplinks["sf"].tolist(), _bandwidths_khz(table)
-    uplinks["airtime_s"] = list(map(airtime.usual_s, *frames))
+    uplinks["airtime_s"] = list(map(airtime.usual_s, *frames, strict=True))
     logger.info("%s: %s", path, table.summary())
 
     places: dict[str, list[int]] = {}

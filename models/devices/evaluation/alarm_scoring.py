@@ -34,7 +34,7 @@ class Silences(NamedTuple):
     medians_s: NDArray[np.float64]  # [gaps, _MEDIANS_OF]
 
     @classmethod
-    def of(cls, log: Log, predictor: Predictor) -> "Silences | None":
+    def of(cls, log: Log, predictor: Predictor) -> Silences | None:
         parts, histories, lengths_s = [], [], []
         for heard in track(log.devices.values(), "scoring alarms"):
             uplinks = list(map(Uplink._make, history.as_believed(heard).tolist()))
@@ -55,7 +55,7 @@ class Silences(NamedTuple):
     @classmethod
     def _judged(
         cls, histories: list[History], length_s: NDArray[np.float64], predictor: Predictor
-    ) -> "Silences":
+    ) -> Silences:
         uplinks = history.stack([each.uplinks for each in histories])
         steps = steps_of(uplinks)
         gaps_s = np.where(steps.fresh, steps.seconds, np.nan)[:, 1:]  # retransmissions aside

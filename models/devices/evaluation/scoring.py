@@ -50,7 +50,7 @@ class Activity(NamedTuple):
     sent: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, forecast: Forecast, examples: Examples) -> "Activity":
+    def of(cls, forecast: Forecast, examples: Examples) -> Activity:
         ratios = np.exp(forecast.quantiles)
         spans = np.maximum(np.diff(ratios, axis=1), 1e-12)
         passed = [

@@ -1,12 +1,10 @@
 """The papers' traffic. A sender gives the gaps, in seconds, between one device's frames."""
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Seconds: TypeAlias = NDArray[np.float64]
+type Seconds = NDArray[np.float64]
 
 METER_PERIOD_S = 720 * 60
 _TTI_S = 1.0

@@ -80,7 +80,7 @@ class Clusters:
     tried: list[dict[str, float]]
 
     @classmethod
-    def fit(cls, traits: NDArray[np.float64], seed: int) -> "Clusters":
+    def fit(cls, traits: NDArray[np.float64], seed: int) -> Clusters:
         """k has the best sum of ranks by silhouette and by Davies-Bouldin; ties go to fewer.
 
         Both favour one coarse cut, so k must also be past the elbow, if any k is.

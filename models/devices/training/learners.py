@@ -11,8 +11,9 @@ from models.devices.evaluation.examples import Examples
 from models.devices.forecast import LEVELS, Method
 from models.devices.gap_models import TREE_WINDOW, load_method
 from models.devices.training.network import Network, loss
-from models.folders.export import load_weights, pack_weights, sklearn_to_onnx, to_onnx
+from models.folders.export import load_weights, pack_weights, to_onnx
 from models.folders.folder import ModelFolder, pack_arrays
+from models.folders.sklearn_export import sklearn_to_onnx
 from models.training import muon, optimise
 
 _BATCH = 256

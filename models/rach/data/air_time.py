@@ -59,12 +59,12 @@ def spacing_ms(air_ms: Sequence[float], jitter_ms: float, longest_ms: float) -> 
     """
     times, found, period = np.round(np.array(air_ms) * 8) / 8, None, 10
     while period <= longest_ms:
-        phases, uses = np.unique(times % period, return_counts=True)
+        phases, by_phase = np.unique(times % period, return_counts=True)
         after = np.diff(phases, append=phases[0] + period)
         [ends] = (after > min(jitter_ms, 1)).nonzero()  # neighbouring milliseconds are one place
         place = ends.searchsorted(np.arange(len(phases))) % max(len(ends), 1)
         widths = np.bincount(place, after * (after <= min(jitter_ms, 1)))
-        uses = np.bincount(place, uses)
+        uses = np.bincount(place, by_phase)
         places = np.count_nonzero(uses > uses.max() / 10)
         if widths.max() > jitter_ms or len(times) < 5 * len(uses):
             break

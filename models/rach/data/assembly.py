@@ -93,7 +93,7 @@ def _placed(rows: Rows, left_out: Counter[str]) -> Rows:
             f"{bin_slots}; give {option('bin_slots')} if each is a sum over slots, "
             f"or check {option('slot_ms')}"
         )
-    if len(clash := np.flatnonzero((steps < bin_slots) & ~repeated)):
+    if clash := np.flatnonzero((steps < bin_slots) & ~repeated)[:1].tolist():
         raise InputError(
             f"{rows.where(clash[0] + 1)} covers the same slots as {rows.where(clash[0])}; "
             f"if they are different cells, name the column with {option('column')} cell_id=HEADER"

@@ -4,7 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+
+from models.arrays import Numbers
 
 THROUGH_SHARE = 0.25
 WINDOW_MS = 500
@@ -12,7 +14,7 @@ RUN_MS = 1250
 FEWEST_RUN_SLOTS = 3
 
 
-def window_sums(values: ArrayLike, before: int, after: int) -> NDArray[Any]:
+def window_sums(values: Numbers, before: int, after: int) -> NDArray[Any]:
     """Sum of each value with its neighbours on the last axis, cut off at the ends."""
     array = np.asarray(values)
     padding = [(0, 0)] * (array.ndim - 1) + [(before + 1, after)]
@@ -36,7 +38,7 @@ def congested(
     return _lasting(through < THROUGH_SHARE * tried, slot_ms, bin_slots)
 
 
-def busy_share(preambles: ArrayLike, grants: ArrayLike = np.nan) -> Any:
+def busy_share(preambles: Numbers, grants: Numbers = np.nan) -> Any:
     """The occupied share above which an ideal receiver lets under a quarter through.
 
     With n attempts on R preambles, a share exp(-n / R) of preambles is idle, and the same share
@@ -48,9 +50,9 @@ def busy_share(preambles: ArrayLike, grants: ArrayLike = np.nan) -> Any:
 
 def estimated(
     occupied: NDArray[Any],
-    preambles: ArrayLike,
+    preambles: Numbers,
     slot_ms: float,
-    grants: ArrayLike = np.nan,
+    grants: Numbers = np.nan,
     bin_slots: int = 1,
 ) -> NDArray[np.bool_]:
     """`congested`, from the counts alone. It cannot see the storms that blind a receiver.

@@ -74,7 +74,7 @@ def npz_rows(path: Path, options: FileOptions) -> Iterator[Rows]:
         yield _rows(path, f"{path}[{cell}]", columns, where, options)
 
 
-def table_rows(table: "InputTable", options: FileOptions) -> Iterator[Rows]:
+def table_rows(table: InputTable, options: FileOptions) -> Iterator[Rows]:
     path = table.path
     if "slot" not in table and "time" not in table:
         hint = f"name one with {option('column')} slot=HEADER"
@@ -85,7 +85,7 @@ def table_rows(table: "InputTable", options: FileOptions) -> Iterator[Rows]:
         yield _rows(path, name or str(path), columns, where, options)
 
 
-def _cells(table: "InputTable") -> Iterator[tuple[str, Columns, Callable[[int], str]]]:
+def _cells(table: InputTable) -> Iterator[tuple[str, Columns, Callable[[int], str]]]:
     """Each cell's name ("" if the table has none), its columns, and where its rows are."""
     if "cell_id" in table:
         table.leave_out(table["cell_id"] == "", "no cell_id")

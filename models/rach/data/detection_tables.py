@@ -26,7 +26,7 @@ def starts_a_table(text: str) -> bool:
     return bool(_HEADER_LINE.match(text[:2000]))
 
 
-def holds_detections(table: "InputTable") -> bool:
+def holds_detections(table: InputTable) -> bool:
     return "preamble" in table and not any(name in table for name in SEEN)
 
 
@@ -48,7 +48,7 @@ class DetectionRows:
             path.write_text(self._header + rows, encoding="utf-8")
             return self.entries_of(read_rach_table(path, self._options))
 
-    def entries_of(self, table: "InputTable") -> Iterator[Entry]:
+    def entries_of(self, table: InputTable) -> Iterator[Entry]:
         on_air = (
             ["tti"] if "tti" in table else ["frame", "subframe" if "subframe" in table else "slot"]
         )
@@ -81,4 +81,4 @@ class DetectionRows:
         cells = table.columns.get("cell_id", np.full(len(table), "", object))
         order = np.arange(len(table)) if np.isnan(clock_s).any() else clock_s.argsort(kind="stable")
         columns = (values[order].tolist() for values in (cells, clock_s, air_ms, contends * 1))
-        return map(Entry, *columns)
+        return map(Entry, *columns, strict=True)

@@ -80,7 +80,7 @@ class LogReader:
             self._last_line_s = next((s for s in stamps if not math.isnan(s)), self._last_line_s)
             yield from self._count(reading, reading.finder.entries(text))
 
-    def read_table(self, table: "InputTable") -> Iterator[Update]:
+    def read_table(self, table: InputTable) -> Iterator[Update]:
         """All the updates of a whole table of detections."""
         rows = DetectionRows(self._options, self._preambles())
         reading, entries = self._begin(TABLE, rows), rows.entries_of(table)

@@ -22,7 +22,7 @@ OTHER_HEADERS = {
 _OF_DETECTIONS = ("preamble", "tti", "frame", "subframe")
 
 
-def read_rach_table(path: Path, options: FileOptions) -> "InputTable":
+def read_rach_table(path: Path, options: FileOptions) -> InputTable:
     from models.files.tables import Column, read_table  # slow to import
 
     wanted = [

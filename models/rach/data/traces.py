@@ -67,7 +67,7 @@ class Trace:
         occupied: NDArray[Any],
         collided: NDArray[Any] | None = None,
         **others: Any,
-    ) -> "Trace":
+    ) -> Trace:
         """From slot 0, with no gaps. Values that do not fill a last update are left out."""
         starts = np.arange(len(occupied) // settings.update_values) * settings.update_slots
         return Trace(name, settings, starts, occupied, collided, **others)[:]
@@ -75,7 +75,7 @@ class Trace:
     def __len__(self) -> int:
         return len(self.start_slots)
 
-    def __getitem__(self, updates: slice) -> "Trace":
+    def __getitem__(self, updates: slice) -> Trace:
         first, end, _ = updates.indices(len(self))
         each = self.settings.update_values
         spans = dict.fromkeys(COUNTS, slice(first * each, end * each))
@@ -114,7 +114,7 @@ class Trace:
             cell.preambles, cell.slot_ms, self.split_known, cell.bin_slots, *limits, *levers
         )
 
-    def coarsened(self, split_known: bool, bin_slots: int) -> "Trace":
+    def coarsened(self, split_known: bool, bin_slots: int) -> Trace:
         """An unbroken trace of single slots, as poorer counters would report it."""
         whole = len(self.occupied) // bin_slots * bin_slots
         sums = {

@@ -110,7 +110,7 @@ def within_reach(predictor: Predictor, traces: Sequence[Trace]) -> list[Trace]:
         for trace in traces
     ]
     kept = [trace for trace in untold if not _unusable(predictor, trace)]
-    if any(map(operator.is_not, traces, untold)):
+    if any(map(operator.is_not, traces, untold, strict=True)):
         left_out = f"; {counted(len(traces) - len(kept), 'cell')} had slots outside its range"
         log.info(
             "This model takes no grants or detectable%s.", left_out * (len(kept) < len(traces))

@@ -30,7 +30,7 @@ def f1(flagged: NDArray[np.bool_], happened: NDArray[np.bool_]) -> float:
     return share(2 * (flagged & happened).sum(), flagged.sum() + happened.sum())
 
 
-def share(part: float, whole: float) -> float:
+def share(part: float | np.integer, whole: float | np.integer) -> float:
     return float(part / whole) if whole else math.nan
 
 

@@ -43,7 +43,7 @@ def cells_table(model: Score, persistence: Score, found: Sequence[Incident]) -> 
     """The cells where the model loses come first, and then by its share of the error."""
     outcomes = Counter((incident.cell, incident.outcome) for incident in found)
     loses, scored_s = _loses(model, persistence), model.truth.scored_s()
-    ratios = np.array([*map(share, model.cell_mse, persistence.cell_mse)])
+    ratios = np.array([*map(share, model.cell_mse, persistence.cell_mse, strict=True)])
     rows = [
         {
             "cell": model.truth.traces[cell].name,
@@ -103,7 +103,7 @@ def _on_losers(model: Score, persistence: Score) -> list[str]:
     if len(traces) == 1 or not len(losers):
         return []
     losers = losers[np.argsort((persistence.cell_mse - model.cell_mse)[losers])]
-    names = ", ".join(traces[cell].name for cell in losers[:_NAMED_CELLS])
+    names = ", ".join(traces[cell].name for cell in losers[:_NAMED_CELLS].tolist())
     more = f" and {len(losers) - _NAMED_CELLS:,} more" * (len(losers) > _NAMED_CELLS)
     return [f"It loses to persistence in {len(losers):,} of {len(traces):,} cells: {names}{more}."]
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.errors import InputError
 from models.rach import layout, step
 from models.rach.barring import BARRING_TIME_S, allowed
@@ -26,8 +27,8 @@ class Station:
 class Decision(NamedTuple):
     """Arrays are [cells]. NaN leaves a lever as it is."""
 
-    pass_probability: ArrayLike = np.nan
-    backoff_ms: ArrayLike = np.nan
+    pass_probability: Numbers = np.nan
+    backoff_ms: Numbers = np.nan
 
 
 class ControlledCells:

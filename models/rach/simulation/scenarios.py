@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -282,7 +283,9 @@ def _varied(
     """Bursty cells in which the named settings are drawn from these choices, and then changed."""
 
     def draw(rng: np.random.Generator) -> Cell:
-        drawn = {name: rng.choice(values).item() for name, values in choices.items()}
+        drawn: dict[str, Any] = {
+            name: rng.choice(values).item() for name, values in choices.items()
+        }
         cell = replace(_settings(rng), **drawn)
         for change in changes:
             cell = change(rng, cell)

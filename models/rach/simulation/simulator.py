@@ -11,8 +11,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from models.arrays import Numbers
 from models.rach.simulation.contention import Cell, Contention
 from models.rach.simulation.traffic import Traffic
 
@@ -45,7 +46,7 @@ class Counts:
     dropped: NDArray[np.uint16]
 
     @staticmethod
-    def join(parts: Sequence["Counts"], axis: int = 1) -> "Counts":
+    def join(parts: Sequence[Counts], axis: int = 1) -> Counts:
         """Concatenate in time, or with `axis=0` across cells."""
         columns = ([getattr(part, field.name) for part in parts] for field in fields(Counts))
         return Counts(*(np.concatenate(column, axis) for column in columns))
@@ -90,7 +91,7 @@ class Simulator:
 
         self._pass_probability = np.ones(len(cells))
         self._barring_time_s = np.full(len(cells), 4.0)
-        self._announced: deque[tuple[int, ArrayLike, ArrayLike]] = deque()
+        self._announced: deque[tuple[int, Numbers, Numbers]] = deque()
         self._arrivals = np.zeros((len(cells), 0), np.uint16)
         self._waiting = np.zeros((4, 0), np.int32)  # rows _CELL, _BORN, _DUE, _SENT
         # By cell: the devices that arrived, and of those dropped and of those granted, their
@@ -98,11 +99,11 @@ class Simulator:
         self._arrived = np.zeros(len(cells))
         self._finished = np.zeros((3, len(cells), 2))
 
-    def announce(self, pass_probability: ArrayLike, time_s: ArrayLike, delay_slots: int) -> None:
+    def announce(self, pass_probability: Numbers, time_s: Numbers, delay_slots: int) -> None:
         """Broadcast access barring (a value per cell, or one for all) from `delay_slots` on."""
         self._announced.append((self.now + delay_slots, pass_probability, time_s))
 
-    def back_off(self, backoff_ms: ArrayLike) -> None:
+    def back_off(self, backoff_ms: Numbers) -> None:
         """Set the backoff indicator (a value per cell, or one for all). It acts at once."""
         self.backoff_ms[:] = backoff_ms
 

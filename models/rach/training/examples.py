@@ -175,7 +175,7 @@ class _Episode:
         """A fact's mean between consecutive `edges`."""
         sums = np.diff(self._facts.at(edges, np.s_[fact : fact + 1])[0]) * self._tick_slots
         known = self._known[fact] & (edges[..., 1:] <= self._slots) & (edges[..., :-1] >= 0)
-        return np.where(known, sums / np.diff(edges), np.nan)
+        return np.asarray(np.where(known, sums / np.diff(edges), np.nan))
 
     def _series(self, sums: Floats, known: Any) -> Floats:
         """From occupied and collided [2, cells, m, n] to the three series [cells, m, 3, n]."""
@@ -240,7 +240,8 @@ def windows(
     both to run for ever and to start in the middle of a burst.
     """
     while True:
-        episode = _Episode([streams[i] for i in rng.integers(len(streams), size=cells)], steps, rng)
+        chosen = rng.integers(len(streams), size=cells).tolist()
+        episode = _Episode([streams[i] for i in chosen], steps, rng)
         for index in range(episode.windows):
             keep = rng.random((cells, 1)) < (0.97 if index else 0.2)
             yield episode.window(index), torch.from_numpy(keep)

@@ -110,7 +110,8 @@ def _crops(traces: Sequence[Trace], rng: np.random.Generator) -> list[Stream]:
 def _simulated_like(traces: Sequence[Trace], seed: int, barred: bool) -> Run:
     """Cells with the traces' settings, under bursts of all kinds."""
     rng = np.random.default_rng(seed)
-    settings = [traces[i].settings for i in rng.integers(len(traces), size=_SIMULATED_CELLS)]
+    chosen = rng.integers(len(traces), size=_SIMULATED_CELLS).tolist()
+    settings = [traces[i].settings for i in chosen]
     cells = [bursty_like(rng, s.preambles, s.slot_ms, s.grants, s.detectable) for s in settings]
     step_slots = max(int(layout.step_slots(each.slot_ms)) for each in settings)
     slots = min(_SIMULATED_STEPS * step_slots + layout.MAX_HORIZON_SLOTS, _MOST_SIMULATED_SLOTS)

@@ -79,7 +79,7 @@ class Trial:
         return baselines.at(self.bler, self.rungs[name])
 
     def repetitions(self, name: str) -> Floats:
-        return np.array(self.grant.repetitions, float)[self.rungs[name]]
+        return np.asarray(np.take(self.grant.repetitions, self.rungs[name]), float)
 
     def saving(self, name: str) -> float:
         return float(1 - self.repetitions("auto").mean() / self.repetitions(name).mean())

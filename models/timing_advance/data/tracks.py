@@ -40,7 +40,9 @@ class Tracks:
         steps = self.ta_index.shape[1]
         time_s = np.arange(steps) * UNTIMED_GAP_S if self.time_s is None else self.time_s[ue]
         columns = time_s, self.ta_index[ue], np.full(steps, self.scs_khz), self.rsrp_dbm[ue]
-        return list(map(Sample, *(column[-KEPT_PER_UE:].tolist() for column in columns)))
+        return list(
+            map(Sample, *(column[-KEPT_PER_UE:].tolist() for column in columns), strict=True)
+        )
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {
@@ -56,7 +58,7 @@ class Tracks:
             np.savez_compressed(file, **arrays)
 
     @staticmethod
-    def load(path: Path) -> "Tracks":
+    def load(path: Path) -> Tracks:
         arrays = read_arrays(path)
 
         def checked(name: str, shape: tuple[int, ...], low: float, high: float) -> Floats:

@@ -46,7 +46,7 @@ class Case:
     distance_m: Floats
     caveats: Sequence[str] = ()
 
-    def limited(self, tolerance_cp: float, max_speed_mps: float | None = None) -> "Case":
+    def limited(self, tolerance_cp: float, max_speed_mps: float | None = None) -> Case:
         both = (each.limited(tolerance_cp, max_speed_mps) for each in (self.queries, self.learned))
         return replace(self, queries=next(both), learned=next(both))
 
@@ -95,7 +95,7 @@ def from_scenario(
     return from_tracks(str(scenario), tracks, history, exponent)
 
 
-def from_log(name: str, log: "Log", history: int, exponent: float = 0) -> Case:
+def from_log(name: str, log: Log, history: int, exponent: float = 0) -> Case:
     queries = log.queries(history).given(EXPONENT, exponent)
     held = queries.rows[:, COUNT] > 0
     learned = log.with_learned_cells(queries)

@@ -20,7 +20,7 @@ class Truth(NamedTuple):
     tolerance_steps: Floats | float
 
     @staticmethod
-    def of(queries: Queries, distance_m: Floats) -> "Truth":
+    def of(queries: Queries, distance_m: Floats) -> Truth:
         return Truth(distance_m, queries.step_m, queries.rows[:, TOLERANCE])
 
     def error_steps(self, used_m: Floats) -> Floats:
@@ -41,7 +41,7 @@ def calibration(confidence: Floats, right: Flags) -> tuple[Floats, Floats, Float
     count, claimed, found = (
         np.bincount(bins, w, 10) for w in (np.ones(len(bins)), confidence, right)
     )
-    return count, claimed, found  # type: ignore[return-value]
+    return count, claimed, found
 
 
 def calibration_error(confidence: Floats, right: Flags) -> float:
@@ -77,5 +77,5 @@ def validation_scores(accepted: Flags, valid: Flags) -> dict[str, Any]:
 def legacy_matching(change_db: Floats, accepted: Flags, valid: Flags) -> Flags:
     """The legacy rule with hindsight: the widest threshold that lets through no more invalid
     TAs than `accepted` does."""
-    wrong = np.append(np.sort(abs(change_db[~valid])), np.inf)
+    wrong = np.append(np.sort(abs(change_db[~valid])), [np.inf])
     return np.asarray(abs(change_db) < wrong[np.count_nonzero(accepted & ~valid)])

@@ -41,7 +41,7 @@ class Cells:
     error_db: Floats  # of a reading; 0 for TDL fading in its place
     crowding: Floats
 
-    def __getitem__(self, rows: Any) -> "Cells":
+    def __getitem__(self, rows: Any) -> Cells:
         return Cells(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
@@ -130,7 +130,7 @@ def _relations(cells: Cells, rng: Rng) -> NDArray[np.float32]:
     rsrp_dbm = _sometimes(rng, wild / 2, rng.uniform(-150, -40, len(owner)), rsrp_dbm)
     ends = sizes.cumsum()[:-1]
     distances = np.split(units.to_metres(index, cell.step_m), ends)
-    return np.array(list(map(relation.fit, distances, np.split(rsrp_dbm, ends))))
+    return np.array(list(map(relation.fit, distances, np.split(rsrp_dbm, ends), strict=True)))
 
 
 def _journeys(cells: Cells, rng: Rng) -> tuple[NDArray[np.complex128], Floats, NDArray[np.bool_]]:

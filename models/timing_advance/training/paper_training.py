@@ -10,7 +10,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor, nn
 
-from models.folders.export import sklearn_to_onnx, to_onnx
+from models.folders.export import to_onnx
+from models.folders.sklearn_export import sklearn_to_onnx
 from models.timing_advance import paper
 from models.timing_advance.queries import Queries
 from models.timing_advance.simulation.mobility import SPEEDS_KMH

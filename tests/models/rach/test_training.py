@@ -50,7 +50,7 @@ def test_training_is_seeded_and_lowers_the_loss(streams):
         return network
 
     brief, again, longer = map(trained, (2, 2, 50))
-    assert all(map(torch.equal, brief.parameters(), again.parameters()))
+    assert all(map(torch.equal, brief.parameters(), again.parameters(), strict=True))
     window = first_window(streams, TIMED)
     before, after = (losses.terms(outputs(n, window), window, TIMED).sum() for n in (brief, longer))
     assert after < 0.8 * before

@@ -10,12 +10,11 @@ from http.client import HTTPResponse
 import pytest
 
 from harness.cells import update
+from harness.heads import post_head
 from harness.processes import Service, wait_until
 
 BODY = b'{"updates": []}'
-HEAD = b"POST /slots HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: %d\r\n" % len(
-    BODY
-)
+HEAD = post_head("/slots", len(BODY))
 
 
 @pytest.fixture
@@ -40,16 +39,17 @@ def test_a_client_that_expects_100_continue_gets_it(connection):
 
 
 def test_pipelined_requests_are_each_answered(connection):
-    last = b"GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n"
-    connection.sendall(HEAD + b"\r\n" + BODY + b"DELETE /cells/none HTTP/1.1\r\n\r\n" + last)
+    last = b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
+    connection.sendall(
+        HEAD + b"\r\n" + BODY + b"DELETE /cells/none HTTP/1.1\r\nhost: localhost\r\n\r\n" + last
+    )
     assert statuses(until_closed(connection)) == [200, 204, 200]
 
 
 def single(cell_id, start_slot, headers=b"", values=100, **fields):
     """An update's head and body. Such a request takes the shortcut."""
     body = json.dumps(update(start_slot, start_slot + values, **fields)).encode()
-    head = b"POST /cells/%b/slots HTTP/1.1\r\ncontent-type: application/json\r\n" % cell_id.encode()
-    return head + b"content-length: %d\r\n%b\r\n" % (len(body), headers), body
+    return post_head(f"/cells/{cell_id}/slots", len(body)) + headers + b"\r\n", body
 
 
 @pytest.mark.parametrize("piece_bytes", [90, 700, 10_000])
@@ -90,7 +90,7 @@ def test_a_client_that_leaves_has_only_its_whole_updates_applied(start, redis):
     behind = b"".join(single("pipelined", 0, b"expect: 100-continue\r\n") + single("behind", 0))
     sent = b"".join(single("cut", 0))[:-1], b"".join(single("whole", 0)), behind
     redis.client.client_pause(500)  # so that they have left before their answers are ready
-    for requests in (*sent, b"GET /cells/whole HTTP/1.1\r\n\r\n"):
+    for requests in (*sent, b"GET /cells/whole HTTP/1.1\r\nhost: localhost\r\n\r\n"):
         with socket.create_connection(("127.0.0.1", replica.http.base_url.port)) as leaving:
             leaving.sendall(requests)
     wait_until(lambda: left() == 4, what="each to be counted as left")
@@ -158,6 +158,21 @@ def test_what_is_not_http_gets_a_400(connection):
     assert until_closed(connection).startswith(b"HTTP/1.1 400 ")
 
 
+@pytest.mark.parametrize("hosts", [b"", b"host: localhost\r\nhost: localhost\r\n"])
+def test_an_update_without_exactly_one_host_is_refused(service, connection, new_id, hosts):
+    head, body = single(cell_id := new_id(), 0)
+    connection.sendall(head.replace(b"host: localhost\r\n", hosts) + body)
+    answer = until_closed(connection)
+    assert statuses(answer) == [400]
+    assert b"Host header" in answer
+    assert service.get(f"/cells/{cell_id}").status_code == 404
+
+
+def test_http_1_0_needs_no_host(connection):
+    connection.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+    assert statuses(until_closed(connection)) == [200]
+
+
 def test_a_post_that_offers_h2c_keeps_its_body_and_its_connection(connection):
     offer = (
         b"connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AAMAAABk\r\n\r\n"
@@ -171,10 +186,10 @@ def test_a_post_that_offers_h2c_keeps_its_body_and_its_connection(connection):
     "head",
     [
         b"GET /" + b"a" * 40_000,
-        b"GET /healthz HTTP/1.1\r\nx: " + b"a" * 40_000,
-        b"GET /healthz HTTP/1.1\r\nx: " + b"a" * 40_000 + b"\r\n\r\n",
-        b"GET /healthz HTTP/1.1\r\n" + b"x: a\r\n" * 200,
-        b"GET /healthz HTTP/1.1\r\n" + b"x: a\r\n" * 200 + b"\r\n",
+        b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nx: " + b"a" * 40_000,
+        b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nx: " + b"a" * 40_000 + b"\r\n\r\n",
+        b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n" + b"x: a\r\n" * 200,
+        b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n" + b"x: a\r\n" * 200 + b"\r\n",
     ],
     ids=["endless URL", "endless header", "long header", "endless headers", "many headers"],
 )
@@ -184,7 +199,7 @@ def test_a_head_past_its_limits_gets_431_without_waiting_for_its_end(connection,
 
 
 def test_pipelining_is_bounded(connection):
-    connection.sendall(b"GET /healthz HTTP/1.1\r\n\r\n" * 200)
+    connection.sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n" * 200)
     answers = until_closed(connection)
     assert statuses(answers) == [200] * 65 + [503]
     assert b"64 pipelined requests" in answers
@@ -194,9 +209,9 @@ def test_pipelining_is_bounded(connection):
     ("wrong", "status"),
     [
         (b"}", 400),
-        ("GET /cells/é HTTP/1.1\r\n\r\n".encode(), 400),
+        ("GET /cells/é HTTP/1.1\r\nhost: localhost\r\n\r\n".encode(), 400),
         (HEAD.partition(b"content-length")[0] + b"transfer-encoding: chunked\r\n\r\nzz\r\n", 400),
-        (b"GET /healthz HTTP/1.1\r\nx: " + b"a" * 33_000 + b"\r\n\r\n", 431),
+        (b"GET /healthz HTTP/1.1\r\nhost: localhost\r\nx: " + b"a" * 33_000 + b"\r\n\r\n", 431),
     ],
     ids=["stray byte", "raw letter", "bad chunk", "long header"],
 )

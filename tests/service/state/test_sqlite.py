@@ -83,6 +83,18 @@ def test_a_zeroed_page_costs_only_the_records_on_it(opened, run, filled, tmp_pat
     assert repairs > 8
 
 
+def test_a_repair_brings_back_nothing_that_was_deleted(opened, run, tmp_path):
+    store = opened(tmp_path)
+    events = [(0, StoredEvent("cell.back", KEYS[0], n, b"{}")) for n in range(900)]
+    run(store.commit(SPACE, Writes(KEYS[:1], [NO_TOKEN], records(A)[:1], events=events)))
+    run(store.events.forget(run(store.events.last_id()) - 1))
+    run(store.close())
+    zero(tmp_path, 1)
+    run(opened(tmp_path).close())
+    with closing(sqlite3.connect(tmp_path / "state.sqlite3")) as db:
+        assert db.execute("SELECT time FROM events").fetchall() == [(899,)]
+
+
 def test_a_repair_keeps_the_log_and_other_replicas_follow_it(opened, run, filled):
     first, second = opened(filled), opened(filled)
     run(first.commit(SPACE, Writes(KEYS[:1], [A], records(B)[:1])))  # only in the log so far

@@ -35,7 +35,10 @@ def test_every_pair_of_methods_answers_as_the_backtest_does_even_in_one_round(se
             "validator": pairs[ue][1],
         }
         return predict(
-            service, rsrp_dbm=rsrps[-1], history=list(map(past, tas, rsrps))[:-1], **setting
+            service,
+            rsrp_dbm=rsrps[-1],
+            history=list(map(past, tas, rsrps, strict=True))[:-1],
+            **setting,
         )
 
     with ThreadPoolExecutor(10) as pool:

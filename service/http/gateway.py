@@ -195,7 +195,7 @@ async def _send_body(send: Send, body: bytes, more: bool = False) -> None:
     """Each send waits until the client has taken the piece before. The last is empty, so that an
     unread answer stays counted against the replica's memory."""
     for start in range(0, len(body), _PIECE_BYTES):
-        piece = body[start : start + _PIECE_BYTES]
+        piece = memoryview(body)[start : start + _PIECE_BYTES]
         await send({"type": "http.response.body", "body": piece, "more_body": True})
     if not more:
         await send({"type": "http.response.body", "body": b""})

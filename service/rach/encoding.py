@@ -182,7 +182,7 @@ def _encoded(
     values = thousandths.reshape(-1, thousandths.shape[2])
     items: Any
     if form == "json":
-        items = _THOUSANDTHS_AS_JSON.take(values.astype(np.intp), mode="clip").view(np.uint8)
+        items = _THOUSANDTHS_AS_JSON.take(values.astype(np.int32), mode="clip").view(np.uint8)
         items[:, 0] = ord("[")
         items[np.s_[:, -1] if lengths is None else (range(len(items)), lengths * 8 - 1)] = ord("]")
     elif form == "numbers":

@@ -17,7 +17,7 @@ _HEAD = b"HTTP/1.1 200 OK\r\n%b: %b\r\ncontent-type: %b\r\ncontent-length: %d\r\
 
 
 class ShortcutProtocol(HttpToolsProtocol):
-    """Serves a `Shortcut` with no task and no ASGI, which saves a quarter of a single update.
+    """Serves a `Shortcut` with no task and no ASGI, which saves a fifth of a single update.
 
     That only ever gives a 200, on a connection in its usual state. At anything else, every refusal
     included, the request is handed to uvicorn, before its endpoint has been called or after.

@@ -47,8 +47,9 @@ class Scorecard:
                 break
             next_slots, forecast, level = self._made[age]
             rows = ~np.isnan(forecast[:, 0, 0]) & (starts == next_slots + first)
+            came = counts[rows, :, : end - first]
             for method, predicted in enumerate([forecast[rows, :, first:end], level[rows]]):
-                errors = np.square(predicted - counts[rows, :, : end - first])
+                errors = np.square(predicted - came)
                 self._sums[method, column] += errors.mean(axis=(1, 2)).sum()
             self._scored[column] += rows.sum()
         blank = np.full((self.cells, len(self._series), self._horizon), np.nan, np.float32)

@@ -53,7 +53,8 @@ def latest_frame_s(quantiles_s: NDArray[np.float64], gaps: Gaps) -> NDArray[np.f
     irregular = quantiles_s[:, LATEST] > _IRREGULAR * gaps.median_s
     tail_s = np.where(irregular, quantiles_s[:, ALL_BUT_SURE], quantiles_s[:, VERY_LATE])
     shown_s = gaps.median_s * np.exp(np.sort(gaps.log_ratio)[:, -_SEVERAL])
-    return np.asarray(np.minimum(tail_s, shown_s * np.where(irregular, _BEYOND_SHOWN, 2)))
+    longest_s = shown_s * np.where(irregular, _BEYOND_SHOWN, 2)
+    return np.asarray(np.minimum(tail_s, longest_s))
 
 
 def patience_s(

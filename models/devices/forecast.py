@@ -63,7 +63,8 @@ def of_mixture(
     quantiles = np.interp(LEVELS + 2 * rows, below.ravel(), edges.ravel())
     options = quantiles[:, EARLIEST : LATEST + 1]
     ends = np.stack([options - _REACH, options + _REACH], axis=1)
-    ends = np.minimum(np.maximum(ends, edges[:, :1, None]), edges[:, -1:, None])
+    lowest, highest = edges[:, :1, None], edges[:, -1:, None]
+    ends = np.minimum(np.maximum(ends, lowest), highest)
     shift = _ROW_SPAN * rows
     at_ends = np.interp(ends + shift[..., None], (edges + shift).ravel(), below.ravel())
     right = at_ends[:, 1] - at_ends[:, 0]

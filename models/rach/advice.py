@@ -131,7 +131,8 @@ class _Stirring:
 
         wanted_ms = backoff.wanted(needed, held_ms, usual_ms, self._backlog_s, self._slot_ms)
         wanted_ms = backoff.allowed(np.maximum(wanted_ms, usual_ms), max_ms, self._slot_ms)
-        advised_ms = np.maximum(wanted_ms, usual_ms * (usual_ms <= max_ms))
+        least_ms = usual_ms * (usual_ms <= max_ms)
+        advised_ms = np.maximum(wanted_ms, least_ms)
         # A controller may be slow to take a long backoff away, and that must not become usual.
         long_ms = np.maximum(usual_ms, np.minimum(max_ms, backoff.LEAST_RAISED_MS) / 2)
         lingers = (tracking["settling_s"] > 0) & (self._conditions[:, layout.BACKOFF_MS] > long_ms)

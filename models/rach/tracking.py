@@ -46,7 +46,8 @@ def follow_load(
     early = elapsed_s / clock_s
     pull = _USUAL_PULL + 4 * early
     rate = np.maximum(early, np.minimum(elapsed_s / _USUAL_FOLLOWS_S, _MOST_USUAL_RATE))
-    usual += np.minimum(np.maximum(load - usual, -pull), pull) * rate
+    change = np.maximum(load - usual, -pull)
+    usual += np.minimum(change, pull) * rate
 
 
 def samples_of(forecast: Forecast, conditions: NDArray[np.float64]) -> NDArray[np.float32]:

@@ -27,7 +27,8 @@ ESTIMATE_SUBFRAMES = 8  # the most that one estimate averages over
 
 
 def from_db(db: Numbers) -> Floats:
-    return np.asarray(np.exp(np.multiply(db, math.log(10) / 10)))
+    exponent = np.multiply(db, math.log(10) / 10)
+    return np.asarray(np.exp(exponent))
 
 
 def to_db(ratio: Floats) -> Floats:

@@ -71,7 +71,9 @@ def fit(records: Records) -> NDArray[np.float32]:
     if len(moved) - movers < max(_FEWEST_STAYED, movers):
         return np.zeros(MOVEMENT_FLOATS, np.float32)
     watched_s = np.minimum(span_s[~moved], _LONG_ENOUGH_S).mean()
-    noise_db = max(np.sqrt(np.square(np.minimum(change_db[~moved], 15)).mean()), _LEAST_NOISE_DB)
+    still_db = np.minimum(change_db[~moved], 15)
+    variance = np.square(still_db).mean()
+    noise_db = max(np.sqrt(variance), _LEAST_NOISE_DB)
     movers_db = np.median([*change_db[moved].tolist(), *_USUAL_CHANGES_DB])
     return np.array([len(moved) - movers, movers, watched_s, noise_db, movers_db], np.float32)
 

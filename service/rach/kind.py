@@ -139,7 +139,8 @@ class CellKind(Kind[bytes, Updates, Answers]):
         for row in falling.nonzero()[0].tolist():
             states[row] = cells[row].tobytes() + states[row][cells.itemsize :]
         due_at[cells["silent"]] = np.inf
-        marks = _MARKS.take(np.where(cells["silent"], 2, cells["risk"] >= FLAG_PROBABILITY))
+        flagged = cells["risk"] >= FLAG_PROBABILITY
+        marks = _MARKS.take(np.where(cells["silent"], 2, flagged))
         return Applied(states, None, {}, raised, due_at.tolist(), marks.tolist())
 
     def merge(self, stored: bytes, ours: bytes) -> bytes:

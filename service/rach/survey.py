@@ -28,7 +28,8 @@ class Summary(Table):
         risk, updated_at = cells["risk"].copy(), cells["updated_at"].copy()
         flagged = (risk >= FLAG_PROBABILITY) & (status != "stale")
         likely = cells["burst_probability"].astype(np.float32)
-        burst_at = np.where(likely > 0, updated_at + cells["burst_in_s"], np.nan)
+        burst_at = updated_at + cells["burst_in_s"]
+        burst_at = np.where(likely > 0, burst_at, np.nan)
         return Summary(cell_ids, status.tolist(), risk, flagged, updated_at, burst_at, likely)
 
     def matching(

@@ -21,7 +21,9 @@ def window_sums(values: Numbers, before: int, after: int) -> NDArray[Any]:
     exact = np.float64 if array.dtype.kind == "f" else np.int32
     running: NDArray[Any] = np.pad(array, padding).cumsum(axis=-1, dtype=exact)
     width = before + after + 1
-    return np.asarray(running[..., width:] - running[..., :-width])
+    ends, starts = running[..., width:], running[..., :-width]
+    sums: NDArray[Any] = ends - starts
+    return sums
 
 
 def congested(

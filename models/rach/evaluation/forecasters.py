@@ -107,4 +107,5 @@ class Persistence:
         fresh = self._timeline.fresh(rows, slots)
         values = np.diff(fresh.ends, prepend=0)
         sums = np.add.reduceat(fresh.counts, fresh.ends - values, axis=1, dtype=float)
-        return np.asarray(sums / (values * fresh.conditions[:, layout.BIN_SLOTS]))
+        summed_slots = values * fresh.conditions[:, layout.BIN_SLOTS]
+        return np.asarray(sums / summed_slots)

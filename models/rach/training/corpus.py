@@ -82,15 +82,14 @@ def streams_of(simulated: Run) -> Iterator[Stream]:
     for cell, slot_ms in enumerate(simulated.slot_ms):
         tick_slots = max(int(layout.step_slots(slot_ms)) // _TICKS_PER_STEP, 1)
         kept = np.s_[cell, : counts.offered.shape[1] // tick_slots * tick_slots]
-        facts = np.stack(
-            [
-                congested(counts.attempts[kept], counts.granted[kept], slot_ms),
-                counts.offered[kept] / capacity[cell],
-                counts.arrived[kept] / capacity[cell],
-                counts.pass_percent[kept] / 100,
-                np.log(np.maximum(counts.backoff_ms[kept], 1)),
-            ]
-        )
+        rows = [
+            congested(counts.attempts[kept], counts.granted[kept], slot_ms),
+            counts.offered[kept] / capacity[cell],
+            counts.arrived[kept] / capacity[cell],
+            counts.pass_percent[kept] / 100,
+            np.log(np.maximum(counts.backoff_ms[kept], 1)),
+        ]
+        facts = np.stack(rows)
         means = facts.reshape(len(facts), -1, tick_slots).mean(axis=-1).astype(np.float16)
         seen = np.stack([counts.succeeded[kept] + counts.collided[kept], counts.collided[kept]])
         yield Stream(conditions[cell], seen, means, tick_slots, recorded=False)

@@ -25,7 +25,8 @@ _AT_ONCE = 1024  # readings; each takes 2 KB to work out
 
 def _root(covariance: NDArray[np.complex128] | Floats) -> NDArray[np.complex64]:
     values, vectors = np.linalg.eigh(covariance)
-    return np.asarray(vectors * np.sqrt(values.clip(0))[..., None, :], np.complex64)
+    scales = np.sqrt(values.clip(0))[..., None, :]
+    return np.asarray(vectors * scales, np.complex64)
 
 
 @cache
@@ -83,6 +84,5 @@ def measure_dbm(
         received = gains + gaussian(len(gains)) * np.sqrt(noise[at])[:, None, None]
         power[at] = (received.real**2 + received.imag**2).mean(axis=(-1, -2))
     # The UE takes its noise estimate off, and can resolve nothing far below it.
-    return np.asarray(
-        mean_dbm + 10 * np.log10(np.maximum(power - noise, noise / 10)).reshape(shape)
-    )
+    resolved = np.maximum(power - noise, noise / 10).reshape(shape)
+    return np.asarray(mean_dbm + 10 * np.log10(resolved))

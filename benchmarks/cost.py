@@ -6,6 +6,8 @@ from pathlib import Path
 import orjson
 import uvloop
 
+from harness.heads import post_head
+
 
 def post_all(service, requests, connections=16):
     """The answers to (path, body) pairs. Bare streams: httpx costs more than the service does."""
@@ -16,8 +18,7 @@ def post_all(service, requests, connections=16):
         reader, writer = await asyncio.open_connection(url.host, url.port)
         for position, (path, body) in remaining:
             content = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
-            head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
-            writer.write(f"{head}content-length: {len(content)}\r\n\r\n".encode() + content)
+            writer.write(post_head(path, len(content)) + b"\r\n" + content)
             headers = await reader.readuntil(b"\r\n\r\n")
             answer = await reader.readexactly(int(headers.split(b"content-length: ")[1].split()[0]))
             assert headers.startswith(b"HTTP/1.1 200"), answer

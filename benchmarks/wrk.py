@@ -12,6 +12,7 @@ import msgspec
 import psutil
 
 from harness.cells import as_columns, packed, update
+from harness.heads import post_head
 
 SERVER_CORE = ("taskset", "-c", "0")
 DRIVER_CORE = ("taskset", "-c", "1")
@@ -53,13 +54,10 @@ class Traffic:
 
     def request(self, first):
         """The HTTP request for the cells from `first` on, with a marker for its start_slot."""
-        encode, media = getattr(msgspec, self.media).encode, self.media
+        encode = getattr(msgspec, self.media).encode
         body = encode(self._body(first))
-        head = (
-            f"POST {self.path.format(f'{self.prefix}-{first}')} HTTP/1.1\r\nhost: localhost\r\n"
-            f"content-type: application/{media}\r\ncontent-length: {len(body)}\r\n\r\n"
-        )
-        return head.encode() + body.replace(encode(_STAND_IN), b"<start slot>")
+        head = post_head(self.path.format(f"{self.prefix}-{first}"), len(body), self.media)
+        return head + b"\r\n" + body.replace(encode(_STAND_IN), b"<start slot>")
 
     @cached_property
     def _requests(self):
